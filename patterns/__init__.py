@@ -1,0 +1,1 @@
+"""The built-in pattern files. docs/patterns.md describes their format."""

@@ -1,0 +1,46 @@
+"""Where is a model server's start, is it stuck, and if it died, why?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from phaselog.api import follow, parse, wait
+    from phaselog.checks import CheckReport, check
+    from phaselog.errors import InputError, NotReady, PatternError, PhaselogError
+    from phaselog.model import Event, Failure, Override, Progress, Run, Span, Stall, Timeline
+    from phaselog.tracker import Tracker
+
+__version__ = "0.1.0"
+__all__ = [
+    "CheckReport",
+    "Event",
+    "Failure",
+    "InputError",
+    "NotReady",
+    "Override",
+    "PatternError",
+    "PhaselogError",
+    "Progress",
+    "Run",
+    "Span",
+    "Stall",
+    "Timeline",
+    "Tracker",
+    "check",
+    "follow",
+    "parse",
+    "wait",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Imported on first use, so that each command loads only what it needs.
+        if name in __all__:
+            for module in ("errors", "model", "tracker", "api", "checks"):
+                if found := getattr(import_module(f"phaselog.{module}"), name, None):
+                    return found
+        raise AttributeError(f"module 'phaselog' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,130 @@
+"""The library's ways in: `parse`, `follow` and `wait`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import IO, Any
+
+from phaselog.errors import InputError, NotReady
+from phaselog.library.load import PathLike, load
+from phaselog.model import Event, Run, Timeline
+from phaselog.sources.files import Saved
+from phaselog.sources.unit import Unit
+from phaselog.text import Duration, to_seconds
+from phaselog.watch import Group, Options, Source, Watch, watching
+
+Log = PathLike | IO[Any] | Iterable[str | bytes]
+Patterns = PathLike | Iterable[PathLike]
+
+
+def parse(
+    log: Log | None = None,
+    *,
+    unit: str | None = None,
+    user: bool = False,
+    directory: PathLike | None = None,
+    since: str | datetime | None = None,
+    all_starts: bool = False,
+    now: datetime | None = None,
+    stall_after: Duration | None = None,
+    baseline: Timeline | PathLike | None = None,
+    patterns: Patterns = (),
+) -> Timeline:
+    """Read a path, an open file, an iterable of lines, or a systemd unit.
+
+    A log is a replay: now is its last stamp, unless `now` is given. Of a unit, the latest start is read, or with
+    `all_starts` every one, and now is the clock. Raises `InputError` and `PatternError`.
+    """
+    options = _options(stall_after, baseline, patterns)
+    options.now = now
+    if log is None or isinstance(log, str | os.PathLike):
+        with watching([_source(log, unit, user, directory, since, all_starts)], options) as group:
+            return group.read_all()
+    if unit or isinstance(log, bytes | bytearray):
+        raise InputError("give a path, an open file or an iterable of lines, or else unit=; bytes go into io.BytesIO")
+    return Group([Watch(Saved.from_object(log), options)]).read_all()
+
+
+def follow(
+    path: PathLike | None = None,
+    *,
+    unit: str | None = None,
+    user: bool = False,
+    directory: PathLike | None = None,
+    since: str | datetime | None = None,
+    stall_after: Duration | None = None,
+    baseline: Timeline | PathLike | None = None,
+    patterns: Patterns = (),
+    pid: int | None = None,
+) -> Iterator[Event]:
+    """Yield the events of what a file or a unit holds, then of what it gains, for as long as you ask."""
+    options = _options(stall_after, baseline, patterns)
+    options.follow, options.events, options.pid = True, True, pid
+    with watching([_source(path, unit, user, directory, since)], options) as group:
+        for _ in group.turns():
+            for watch in group.watches:
+                yield from watch.events()
+
+
+def wait(
+    path: PathLike | None = None,
+    *,
+    unit: str | None = None,
+    user: bool = False,
+    directory: PathLike | None = None,
+    timeout: Duration | None = None,
+    new: bool = False,
+    stall_after: Duration | None = None,
+    baseline: Timeline | PathLike | None = None,
+    patterns: Patterns = (),
+    pid: int | None = None,
+) -> Run:
+    """Block until the server is ready and return its run. Raises `NotReady` on a death, a stall or the timeout.
+
+    `new` ignores the runs that are already ready or over. The file need not exist yet.
+    """
+    from phaselog.waiting import GroupWaiter
+
+    options = _options(stall_after, baseline, patterns)
+    options.follow, options.expect_server, options.pid = True, True, pid
+    seconds = None if timeout is None else to_seconds(timeout)
+    with watching([_source(path, unit, user, directory, None)], options) as group:
+        waiter = GroupWaiter(group, seconds, new, pid)
+        verdict = next(filter(None, (waiter.verdict() for _ in group.turns())))
+    if verdict.status or verdict.run is None:
+        raise NotReady(verdict.message, verdict.run, waiter.timed_out)
+    return verdict.run
+
+
+def baseline_runs(baseline: Timeline | PathLike | None, patterns: Patterns = ()) -> list[Run]:
+    """The starts of a baseline that can be measured against: whole, timed and ready."""
+    if baseline is None:
+        return []
+    timeline = baseline if isinstance(baseline, Timeline) else parse(baseline, patterns=patterns)
+    runs = [run for run in timeline.runs if run.startup_seconds is not None and not run.partial]
+    if not runs:
+        name = "the baseline" if isinstance(baseline, Timeline) else f"the baseline {baseline}"
+        raise InputError(f"{name} holds no whole start that became ready and has stamps")
+    return runs
+
+
+def _options(stall_after: Duration | None, baseline: Timeline | PathLike | None, patterns: Patterns) -> Options:
+    folders = [patterns] if isinstance(patterns, str | os.PathLike) else list(patterns)
+    return Options(
+        load(folders), None if stall_after is None else to_seconds(stall_after), baseline_runs(baseline, folders)
+    )
+
+
+def _source(
+    path: PathLike | None,
+    unit: str | None,
+    user: bool,
+    directory: PathLike | None,
+    since: str | datetime | None,
+    all_starts: bool = False,
+) -> Source:
+    if path is not None and unit is None:
+        return [os.fspath(path)]
+    if path is not None or not unit:
+        raise InputError("give either a log or unit=")
+    return Unit(unit, user, None if directory is None else os.fspath(directory), since, None if all_starts else 1)

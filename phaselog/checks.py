@@ -1,0 +1,208 @@
+"""Holds starts against budgets."""
+
+import operator
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal
+
+from phaselog.api import Log, Patterns, baseline_runs, parse
+from phaselog.errors import InputError
+from phaselog.library.library import Library
+from phaselog.library.load import PathLike, load
+from phaselog.library.schema import PHASES
+from phaselog.model import FactValue, Model, Run, Timeline, exit_code, latest_runs, worst
+from phaselog.text import Duration, clean, spell_seconds, suggestion, to_seconds
+
+DEFAULT_TOLERANCE = 0.2
+DEFAULT_SLACK = 10.0
+_EXPECTATION = re.compile(r"\s*([\w.-]+)\s*(>=|<=|!=|==|=|>|<)\s*(\S.*?)\s*", re.DOTALL)
+_ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+Status = Literal["passed", "breached", "unjudged"]
+
+
+class Finding(Model):
+    """One budget against one start. `unjudged` means that the log cannot tell."""
+
+    source: str
+    budget: str
+    status: Status
+    wanted: str
+    got: str
+    line: int | None = None
+    text: str | None = None
+
+    def __str__(self) -> str:
+        place = "" if self.line is None else f" (line {self.line}{f': {self.text}' if self.text else ''})"
+        return f"{self.source}: {self.budget} {self.status}: wanted {self.wanted}, got {self.got}{place}"
+
+
+class CheckReport(Model):
+    """True only if every start is ready and every budget holds. `status` is the command's exit status."""
+
+    status: int
+    findings: list[Finding]
+
+    def __bool__(self) -> bool:
+        return self.status == 0
+
+    def __str__(self) -> str:
+        return "\n".join(str(finding) for finding in self.findings if finding.status != "passed") or "all budgets hold"
+
+
+class Budgets:
+    """Everything that can be wrong with a budget itself is found here, before any log is read."""
+
+    def __init__(
+        self,
+        library: Library,
+        max_startup: Duration | None,
+        max_phase: Mapping[str, Duration],
+        expect: Iterable[str],
+        forbid_override: Iterable[str],
+        baseline: list[Run],
+        tolerance: float,
+        slack: Duration,
+    ) -> None:
+        self._library, self._baseline = library, baseline[-1] if baseline else None
+        self._max_startup = None if max_startup is None else to_seconds(max_startup)
+        self._max_phase = {_known("phase", name, PHASES[:-1]): to_seconds(limit) for name, limit in max_phase.items()}
+        self._expectations = [self._expectation(text) for text in expect]
+        settings = sorted({pattern.override for pattern in library.patterns if pattern.override})
+        self._forbidden = [_known("setting", name, settings) for name in forbid_override]
+        if not 0 <= tolerance < 1e6:
+            raise InputError("the tolerance is a share of the baseline, such as 20%")
+        self._tolerance, self._slack = tolerance, to_seconds(slack)
+
+    def _expectation(self, text: str) -> tuple[str, str, str]:
+        found = _EXPECTATION.fullmatch(text)
+        if not found:
+            raise InputError(f"cannot read the expectation {clean(text)!r}; write FACT=VALUE, FACT>=N or FACT<=N")
+        name, relation, value = found.groups()
+        facts = [fact for fact in self._library.fact_types if not fact.startswith("_")]
+        _known("fact", name, ["engine", "version", *facts])
+        numeric = self._library.fact_types.get(name) == "number"
+        if numeric and self._library.fact_value(name, value) is None:
+            raise InputError(f"{name} is a whole number, and {clean(value)!r} is not")
+        if relation in _ORDERS and not numeric and not (name == "version" and _release(value)):
+            raise InputError(f"{name} is not a number, so it takes only = and !=")
+        return name, relation.replace("==", "="), value
+
+    def judge(self, runs: list[Run], live: bool = False) -> CheckReport:
+        findings, statuses = [], []
+        for run in latest_runs(runs):
+            status = exit_code(run, live)
+            line = run.failure.line if run.failure else run.ready_line
+            got = f"{run.state}: {run.failure.message}" if run.failure else f"{run.state} ({run.phase or 'no phase'})"
+            found = [_finding(run, "ready", not status, "ready", got if status else "ready", line)]
+            if not status:
+                found += self._findings(run)
+                status = worst([{"passed": 0, "breached": 1, "unjudged": 2}[each.status] for each in found])
+            findings += found
+            statuses.append(status)
+        return CheckReport(status=worst(statuses), findings=findings)
+
+    def _findings(self, run: Run) -> Iterator[Finding]:
+        if self._max_startup is not None:
+            yield _timing(run, "max-startup", None, self._max_startup)
+        for phase, limit in self._max_phase.items():
+            yield _timing(run, f"max-phase {phase}", phase, limit)
+        for name, relation, value in self._expectations:
+            yield self._fact(run, name, relation, value)
+        for setting in self._forbidden:
+            override = next((each for each in run.overrides if each.setting == setting), None)
+            budget, wanted = f"forbid-override {setting}", "no override"
+            if override:
+                yield _finding(run, budget, False, wanted, f"{setting} = {override.value or 'changed'}", override.line)
+            else:
+                yield _finding(run, budget, None if run.partial else True, wanted, _PARTIAL if run.partial else "none")
+        if self._baseline:
+            before = self._baseline.phase_seconds()
+            for part in [None, *(run.phase_seconds() if _timed(run) else ())]:
+                usual = (before.get(part) if part else self._baseline.startup_seconds) or 0.0
+                limit = usual + max(self._tolerance * usual, self._slack)
+                yield _timing(run, f"baseline {part or 'startup'}", part, limit, f" (baseline {spell_seconds(usual)})")
+
+    def _fact(self, run: Run, name: str, relation: str, value: str) -> Finding:
+        got = {**run.facts, "engine": run.engine, "version": run.version}.get(name)
+        budget, wanted = f"expect {name}", clean(value if relation == "=" else f"{relation} {value}")
+        if got is None:
+            return _finding(run, budget, None, wanted, "nothing: the log does not state it")
+        if relation not in _ORDERS:
+            holds = self._equal(name, got, value) == (relation == "=")
+        elif name == "version":
+            holds = _ORDERS[relation](_release(str(got)), _release(value))
+        elif isinstance(got, int):
+            holds = _ORDERS[relation](got, self._library.fact_value(name, value))  # type: ignore[arg-type]
+        else:
+            return _finding(run, budget, None, wanted, f"{got}, which is not a number")
+        return _finding(run, budget, holds, wanted, str(got), run.fact_lines.get(name))
+
+    def _equal(self, name: str, got: FactValue, value: str) -> bool:
+        ours, theirs = (str(self._library.fact_value(name, each)).lower() for each in (got, value))
+        if name == "model":  # a name will do for a path that ends in it
+            return f"/{ours.rstrip('/')}".endswith(f"/{theirs.strip('/')}")
+        return ours == theirs
+
+
+_PARTIAL = "nothing: the log lacks the start's beginning"
+
+
+def _timed(run: Run) -> bool:
+    return run.startup_seconds is not None and not run.partial
+
+
+def _timing(run: Run, budget: str, phase: str | None, limit: float, remark: str = "") -> Finding:
+    wanted = f"at most {spell_seconds(limit)}{remark}"
+    if not _timed(run):
+        return _finding(run, budget, None, wanted, _PARTIAL if run.partial else "nothing: the log has no stamps")
+    seconds = (run.phase_seconds().get(phase) if phase else run.startup_seconds) or 0.0
+    longest = max((span for span in run.phases if span.name == phase), key=lambda span: span.seconds or 0, default=None)
+    got = spell_seconds(seconds) if longest or not phase else "0s (no such phase in this start)"
+    if seconds > limit and got == spell_seconds(limit):
+        got = f"{seconds:g}s"
+    line = longest.start_line if longest else None if phase else run.ready_line
+    return _finding(run, budget, seconds <= limit, wanted, got, line)
+
+
+def _finding(run: Run, budget: str, holds: bool | None, wanted: str, got: str, line: int | None = None) -> Finding:
+    status: Status = "unjudged" if holds is None else "passed" if holds else "breached"
+    text = None if line is None else run.excerpt.get(line)
+    return Finding(source=run.source, budget=budget, status=status, wanted=wanted, got=got, line=line, text=text)
+
+
+def _known(what: str, name: str, known: list[str] | tuple[str, ...]) -> str:
+    if name not in known:
+        raise InputError(f"unknown {what} {clean(name)}; {suggestion(name, known)}")
+    return name
+
+
+def _release(version: str) -> tuple[int, ...]:
+    found = re.match(r"[vb]?(\d{1,9}(?:\.\d{1,9})*)", version)
+    return tuple(map(int, re.sub(r"(\.0+)+$", "", found[1]).split("."))) if found else ()
+
+
+def check(
+    log: Timeline | Log,
+    *,
+    max_startup: Duration | None = None,
+    max_phase: Mapping[str, Duration] | None = None,
+    expect: Mapping[str, FactValue] | Iterable[str] = (),
+    forbid_override: Iterable[str] = (),
+    baseline: Timeline | PathLike | None = None,
+    tolerance: float = DEFAULT_TOLERANCE,
+    slack: Duration = DEFAULT_SLACK,
+    patterns: Patterns = (),
+) -> CheckReport:
+    """Hold the last start of each source against budgets. In a test: `report = check(...); assert report, str(report)`.
+
+    `expect` maps facts to values, or lists expectations such as `"kv_cache_tokens>=700000"`. A time breaches the
+    baseline when it is over it by more than both the share `tolerance` and `slack`.
+    """
+    if isinstance(expect, Mapping):
+        expect = [f"{name}={value}" for name, value in expect.items()]
+    expect, forbid_override = ([each] if isinstance(each, str) else each for each in (expect, forbid_override))
+    earlier = baseline_runs(baseline, patterns)
+    budgets = Budgets(load(patterns), max_startup, max_phase or {}, expect, forbid_override, earlier, tolerance, slack)
+    timeline = log if isinstance(log, Timeline) else parse(log, baseline=baseline, patterns=patterns)
+    return budgets.judge(timeline.runs)

@@ -1,0 +1,119 @@
+"""The command. Each subcommand has a module of its own, which is imported only when it runs."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from phaselog import __version__
+from phaselog.errors import PhaselogError
+
+_COMMANDS = ("show", "wait", "run", "probe", "check", "compare", "patterns", "schema")
+_OWN_OPTIONS = ("-h", "--help", "--version")
+BUG = 70
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM ends a command as Ctrl-C does: with the timeline so far, and no child left behind."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"phaselog.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing and not args:
+            return super().parse_args(ctx, args)
+        if not args and os.isatty(0):
+            args = ["--help"]
+        return super().parse_args(ctx, args if args and args[0] in (*_COMMANDS, *_OWN_OPTIONS) else ["show", *args])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="phaselog")
+def cli() -> None:
+    """Where is a model server's start, is it stuck, and if it died, why?
+
+    \b
+      cat server.log | phaselog        a pipe
+      phaselog server.log              a file; -f follows it
+      phaselog -u sglang -f            a systemd unit, live
+      phaselog wait -u sglang          block until it is ready
+
+    Without a command, `show` is meant; `phaselog show --help` has its options.
+
+    \b
+    Exit status:
+      0  serving              3  stalled or wedged
+      1  failed, or breached  4  starting, stopped or timed out
+      2  bad usage or input   5  no model server recognised
+    """
+
+
+def say(message: str) -> None:
+    """A message on standard error. It may hold a file's name or a log's text, so it is cleaned like them."""
+    from phaselog.text import clean
+
+    try:
+        click.echo(f"phaselog: {clean(message, 2000)}", err=True)
+    except OSError:
+        _discard(2)
+
+
+def _terminate(_number: int, _frame: object) -> NoReturn:
+    raise Terminated
+
+
+def _discard(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+
+
+def _run(arguments: list[str]) -> int:
+    """Click's own main() would turn Ctrl-C and a closed pipe into status 1, which here means a failed server."""
+    try:
+        with cli.make_context("phaselog", arguments) as context:
+            status = cli.invoke(context) or 0
+        sys.stdout.flush()
+        return int(status)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        say(error.format_message())
+        return 2
+    except PhaselogError as error:
+        say(str(error))
+        return 2
+    except KeyboardInterrupt as interrupt:
+        return 143 if isinstance(interrupt, Terminated) else 130
+    except BrokenPipeError:
+        _discard(1)
+        return 141
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            _discard(1)
+            say(f"{error.filename}: {error.strerror}" if error.filename else error.strerror)
+            return 2
+        import traceback
+
+        traceback.print_exc()
+        say("this is a bug in phaselog; please report it with the log, if you can share that")
+        return BUG
+
+
+def main() -> NoReturn:
+    if "_PHASELOG_COMPLETE" in os.environ:
+        cli.main(prog_name="phaselog")
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    sys.exit(_run(sys.argv[1:]))

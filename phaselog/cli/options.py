@@ -1,0 +1,146 @@
+"""The options that several commands share, and what they add up to."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+
+import click
+
+from phaselog.api import baseline_runs
+from phaselog.cli import say
+from phaselog.errors import InputError
+from phaselog.library.load import load, user_folders
+from phaselog.model import Model, exit_code, latest_runs, worst
+from phaselog.sources.files import rotated_sets
+from phaselog.sources.unit import Unit, parse_moment
+from phaselog.text import to_seconds
+from phaselog.watch import STDIN, Group, Options, Source
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg]
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+
+
+DURATION = _Parsed("duration", to_seconds)
+MOMENT = _Parsed("time", lambda text: datetime.now().astimezone() if text == "now" else parse_moment(text))
+FILE = click.Path(readable=False)  # only for shell completion: the readers have better messages
+
+
+def _all(*decorators: Callable[[_F], _F]) -> Callable[[_F], _F]:
+    def apply(function: _F) -> _F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def formats(*names: str) -> Callable[[_F], _F]:
+    return click.option("--format", "form", type=click.Choice(["text", *names]), default="text", help="[default: text]")
+
+
+patterns = click.option("--patterns", multiple=True, type=FILE, metavar="DIR", help="Add the pattern files in DIR.")
+now = click.option("--now", type=MOMENT, help="Judge silence as of TIME, or of the word now.")
+pid = click.option(
+    "--pid", type=click.IntRange(1, 2**31 - 1), metavar="PID", help="The server's process, to see if it works."
+)
+judging = _all(
+    click.option("--stall-after", type=DURATION, help="Replace the phases' stall limits: 90, 90s, 7m, 1h30m."),
+    click.option("--baseline", type=FILE, metavar="FILE", help="A log or saved timeline of an earlier start."),
+    patterns,
+)
+sources = _all(
+    click.argument("paths", nargs=-1, type=FILE, metavar="[SOURCE]..."),
+    click.option("-u", "--unit", "units", multiple=True, metavar="UNIT", help="Read this systemd unit's journal."),
+    click.option("--user", is_flag=True, help="The units are the user's, not the system's."),
+    click.option("-D", "--directory", type=FILE, metavar="DIR", help="Read the journal files in DIR."),
+    click.option("--since", metavar="TIME", help="Read the journal from TIME on, not from the latest start."),
+)
+
+
+@dataclass
+class Given:
+    """The shared options as one command got them."""
+
+    patterns: tuple[str, ...] = ()
+    stall_after: float | None = None
+    baseline: str | None = None
+    now: datetime | None = None
+    pid: int | None = None
+    paths: tuple[str, ...] = ()
+    units: tuple[str, ...] = ()
+    user: bool = False
+    directory: str | None = None
+    since: str | None = None
+
+    @property
+    def folders(self) -> list[Any]:
+        return [*user_folders(), *self.patterns]
+
+    def options(self, **more: Any) -> Options:
+        if self.pid:
+            from phaselog.evidence import exists
+
+            if not exists(self.pid):
+                raise InputError(f"there is no process {self.pid}")
+        baseline = baseline_runs(self.baseline, self.folders)
+        return Options(load(self.folders), self.stall_after, baseline, self.now, self.pid, **more)
+
+    def sources(self, starts: int | None = 1, group_rotated: bool = True) -> list[Source]:
+        if not self.units and (self.user or self.directory or self.since):
+            raise InputError("--user, -D and --since go with -u UNIT")
+        if not self.paths and not self.units and os.isatty(0):
+            raise InputError("no log given: name a file, or a unit with -u, or pipe one in")
+        paths = list(self.paths or ([] if self.units else [STDIN]))
+        files = rotated_sets(paths) if group_rotated else [[path] for path in paths]
+        return [
+            *files,
+            *(Unit(name, self.user, self.directory, self.since, starts) for name in dict.fromkeys(self.units)),
+        ]
+
+
+def status_of(group: Group) -> int:
+    """The exit status of all sources together. Says why, of each that showed no start, and what was passed over."""
+    statuses = []
+    for watch in group.watches:
+        timeline = watch.timeline(latest_only=True)
+        statuses += [exit_code(run, watch.live) for run in latest_runs(timeline.runs)]
+        if not timeline.runs:
+            status, why = watch.why_no_run()
+            statuses.append(status)
+            say(why)
+        for note in watch.core.notes if timeline.runs or not watch.core.decoder.binary else ():
+            say(note)
+    return worst(statuses)
+
+
+def write(text: str) -> None:
+    """Formats for machines are UTF-8 whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.flush()
+
+
+def as_json(result: Model, indent: int | None = 2) -> str:
+    """As `model_dump_json`, without the tenth of a second that building its serializer takes."""
+    from pydantic_core import to_json
+
+    return to_json(_plain(result), indent=indent).decode() + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Model):
+        return {name: _plain(each) for name, each in (vars(value) | (value.__pydantic_extra__ or {})).items()}
+    return [_plain(each) for each in value] if isinstance(value, list) else value

@@ -1,0 +1,1 @@
+"""The pattern library: its file format, its loading and checking, and matching against it."""

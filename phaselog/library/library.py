@@ -1,0 +1,222 @@
+"""All pattern files merged, and the questions that the tracker asks of them."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from ahocorasick_rs import AhoCorasick
+
+from phaselog.errors import PatternError
+from phaselog.library.scanner import Scanner
+from phaselog.library.schema import (
+    TABLES,
+    Cause,
+    Entry,
+    Envelope,
+    Hint,
+    Limit,
+    Pattern,
+    PatternFile,
+    Prefix,
+    Value,
+    holds,
+)
+from phaselog.text import clean, suggestion, to_seconds
+
+# What a source is doing decides which patterns matter: it has no run yet, it serves, or anything else.
+Mode = Literal["idle", "serving", "alert"]
+Attention = tuple[Mode, str | None]
+QUOTE = re.compile("['\"`]")
+_E = TypeVar("_E", bound=Entry)
+
+
+class Hit(NamedTuple):
+    pattern: Pattern
+    groups: dict[str, str]
+
+
+@dataclass
+class Engine:
+    title: str
+    includes: list[str] = field(default_factory=list)
+    daemon: bool = False
+
+
+class Library:
+    def __init__(self, files: list[tuple[str, PatternFile, bool]]) -> None:
+        """Merge files, given as (name, content, whether built in). A later entry replaces one with the same id."""
+        self.engines: dict[str, Engine] = {}
+        self.fact_types: dict[str, str] = {}
+        self.spellings: dict[str, str] = {}
+        self.entries: dict[tuple[str, str], Any] = {}
+        for name, content, built_in in files:
+            self._add(name, content, built_in)
+        self.prefixes: list[Prefix] = self._table("prefix")
+        self.envelopes: list[Envelope] = self._table("envelope")
+        self.patterns: list[Pattern] = self._table("pattern")
+        self._causes: list[Cause] = self._table("cause")
+        self._limits: list[Limit] = self._table("limit")
+        self._hints: list[Hint] = self._table("hint")
+        self._heeded: dict[Attention, frozenset[Pattern]] = {}
+        self._scanners: dict[frozenset[Attention], Scanner] = {}
+
+    def _add(self, file: str, content: PatternFile, built_in: bool) -> None:
+        if content.engine:
+            engine = self.engines.setdefault(content.engine, Engine(content.engine))
+            engine.title = content.title or engine.title
+            engine.includes += content.includes
+            engine.daemon |= content.daemon
+        self.fact_types.update(content.facts)
+        self.spellings.update(content.spellings)
+        for name in content.disable:
+            full = name if "/" in name else f"{content.engine or 'common'}/{name}"
+            if not (keys := [key for key in self.entries if key[1] == full]):
+                known = [key[1] for key in self.entries]
+                raise PatternError(f"{file}: cannot disable unknown id {name}; {suggestion(full, known)}"[:300])
+            for key in keys:
+                del self.entries[key]
+        added: dict[tuple[str, str], Any] = {}
+        for table in TABLES:
+            for entry in getattr(content, table):
+                entry.file, entry.engine = file, content.engine
+                (self.entries if built_in or (table, entry.name) in self.entries else added)[table, entry.name] = entry
+        # Where the first entry that fits decides, a user's own come first.
+        self.entries = added | self.entries
+
+    def _table(self, table: str) -> list[Any]:
+        return [entry for (kind, _), entry in self.entries.items() if kind == table]
+
+    def title(self, engine: str | None) -> str:
+        return self.engines[engine].title if engine in self.engines else engine or "model server"
+
+    def family(self, engine: str | None) -> list[str | None]:
+        """Whose entries apply to a run of this engine, the most specific first."""
+        return [engine, *self.engines[engine].includes, None] if engine in self.engines else [None]
+
+    def _for_engine(self, entries: list[_E], engine: str | None) -> list[_E]:
+        return [entry for member in self.family(engine) for entry in entries if entry.engine == member]
+
+    @cached_property
+    def _prefilter(self) -> tuple[AhoCorasick, list[list[int]], set[int]]:
+        users: dict[str, list[int]] = {}
+        for index, pattern in enumerate(self.patterns):
+            for needle in pattern.needles:
+                users.setdefault(needle, []).append(index)
+        always = {index for index, pattern in enumerate(self.patterns) if not pattern.needles}
+        return AhoCorasick(list(users)), list(users.values()), always
+
+    def match(self, text: str, whole: str, program: str, among: frozenset[Pattern] | None = None) -> list[Hit]:
+        """The patterns that a message matches. One that stands after a quotation mark is someone's quote."""
+        automaton, users, always = self._prefilter
+        needles = automaton.find_matches_as_indexes(whole, overlapping=True)
+        if not needles and not always:
+            return []
+        hits = []
+        for index in sorted(always.union(*(users[needle] for needle in {found[0] for found in needles}))):
+            pattern = self.patterns[index]
+            if among is not None and pattern not in among and not pattern.quotes:
+                continue
+            if pattern.program and pattern.program != program:
+                continue
+            subject = whole if pattern.whole_line else text
+            found = pattern.search(subject)
+            if found and not QUOTE.search(subject, 0, found.start()):
+                groups = {name: value for name, value in found.groupdict().items() if value is not None}
+                for capture in pattern.captures:
+                    if extra := pattern.search(subject, using=capture):
+                        groups.update((name, value) for name, value in extra.groupdict().items() if value is not None)
+                hits.append(Hit(pattern, groups))
+        return [hit for hit in hits if hit.pattern.quotes] or hits
+
+    def heeded(self, attention: Attention) -> frozenset[Pattern]:
+        """The patterns that can change anything for a source in this mode, with this engine."""
+        if attention not in self._heeded:
+            mode, engine = attention
+            family = self.family(engine)
+            self._heeded[attention] = frozenset(
+                pattern for pattern in self.patterns if _matters(pattern, mode, engine, pattern.engine in family)
+            )
+        return self._heeded[attention]
+
+    def traffic(self, attention: Attention) -> list[Pattern]:
+        heeded = self.heeded(attention)
+        return [pattern for pattern in self.patterns if pattern.traffic and pattern in heeded]
+
+    def scanner(self, attentions: frozenset[Attention], bar_signs: list[str]) -> Scanner | None:
+        """A search for every line that could matter to sources in these modes, or None if any line could."""
+        if attentions not in self._scanners:
+            # Traffic is nearly every line of a serving log, and only the last of it matters.
+            patterns = [
+                pattern
+                for attention in attentions
+                for pattern in self.heeded(attention)
+                if not (attention[0] == "serving" and pattern.traffic)
+            ]
+            if not all(pattern.needles for pattern in patterns):
+                return None
+            texts = [needle for pattern in patterns for needle in pattern.needles]
+            texts += [text for prefix in self.prefixes for text in prefix.watch]
+            texts += [text for envelope in self.envelopes for text in envelope.watch]
+            if any(mode == "alert" for mode, _ in attentions):
+                texts += bar_signs
+            self._scanners[attentions] = Scanner(texts)
+        return self._scanners[attentions]
+
+    def cause(self, engine: str | None, text: str) -> Cause | None:
+        """The first cause that fits an error's text."""
+        for cause in self._for_engine(self._causes, engine):
+            if (not cause.needles or any(needle in text for needle in cause.needles)) and cause.search(text):
+                return cause
+        return None
+
+    def limit(self, engine: str | None, phase: str, facts: dict[str, Value]) -> float | None:
+        """Seconds without progress after which a phase is stalled, or None for never."""
+        for limit in self._for_engine(self._limits, engine):
+            if (not limit.phases or phase in limit.phases) and holds(limit, facts):
+                return None if limit.stall_after == "never" else to_seconds(limit.stall_after)
+        return None
+
+    def stall_hint(self, engine: str | None, phase: str | None, symptom: str) -> str | None:
+        for hint in self._for_engine(self._hints, engine):
+            if not hint.kind and hint.symptom in (None, symptom) and (not hint.phases or phase in hint.phases):
+                return hint.text
+        return None
+
+    def failure_hint(self, engine: str | None, phase: str | None, kind: str) -> str | None:
+        for hint in self._for_engine(self._hints, engine):
+            if hint.kind == kind and (not hint.phases or phase in hint.phases):
+                return hint.text
+        return None
+
+    def fact_value(self, name: str, raw: Value) -> Value | None:
+        """A captured text as the value of a fact: a number as a number, a dtype in one spelling."""
+        kind = self.fact_types.get(name, "text")
+        if isinstance(raw, int):
+            return raw
+        if kind == "number":
+            digits = raw.replace(",", "").replace("_", "")
+            return int(digits) if digits.isdecimal() and len(digits) < 19 else None
+        if kind == "dtype":
+            raw = raw.lower().removeprefix("torch.")
+            raw = self.spellings.get(raw, raw)
+        return clean(raw) or None
+
+
+def _matters(pattern: Pattern, mode: Mode, engine: str | None, in_family: bool) -> bool:
+    if pattern.supervisor or pattern.fault == "evidence":
+        return True
+    if mode == "idle" or (mode == "alert" and engine is None):
+        if pattern.opens_run or pattern.start:
+            return True
+        return mode == "alert" and in_family
+    if pattern.start and not pattern.frequent:
+        return True
+    if not in_family:
+        return False
+    if mode == "alert":
+        # A frequent line that only tells the engine has nothing more to tell.
+        return not pattern.frequent or bool(pattern.fault or pattern.stop or pattern.clears or pattern.serving)
+    troubling = pattern.trouble and not pattern.sustains
+    ending = pattern.stop or pattern.fault in ("error", "dying", "fatal")
+    return bool(pattern.traffic or (not pattern.frequent and (troubling or ending)))

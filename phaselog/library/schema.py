@@ -1,0 +1,248 @@
+"""The format of a pattern file. docs/patterns.md explains every key.
+
+These are plain dataclasses, so that the built-in files load without the cost of building validators. Users' files,
+and all files under `patterns test`, are checked against them by pydantic in `validate`.
+"""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import regex
+
+from phaselog.errors import PatternError
+from phaselog.library.literals import required_literals
+
+FORMAT = 1
+SHARED = "common"
+MATCH_SECONDS = 2.0
+PHASES = (
+    "launch",
+    "distributed_init",
+    "download",
+    "model_init",
+    "quantization_init",
+    "weight_loading",
+    "weight_processing",
+    "compile",
+    "kv_cache",
+    "graph_capture",
+    "api_start",
+    "warmup",
+    "serving",
+)
+STAMP_GROUPS = frozenset({"year", "month", "day", "time", "zone", "epoch", "uptime", "minutes"})
+PREFIX_GROUPS = STAMP_GROUPS | {"host", "source", "pid", "rank", "task", "level", "partial", "text"}
+PATTERN_GROUPS = frozenset({"done", "total", "took", "value", "task", "version", "unit", "description", "arguments"})
+
+Value = int | str
+Condition = dict[str, Value | list[Value]]
+Found = regex.Match[str]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Entry:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+    id: str
+
+    def __post_init__(self) -> None:
+        self.file = ""
+        self.engine: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The id within the whole library."""
+        return f"{self.engine or SHARED}/{self.id}"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Rule(Entry):
+    """An entry with an expression, which is compiled on first use and stopped if it runs away."""
+
+    match: str
+    examples: list[str] = field(default_factory=list)
+    counterexamples: list[str] = field(default_factory=list)
+    literals: list[str] = field(default_factory=list)
+
+    @cached_property
+    def needles(self) -> list[str]:
+        """Fixed texts of which every matching line holds one. Empty if none is known."""
+        return self.literals or required_literals(self.match)
+
+    @cached_property
+    def compiled(self) -> regex.Pattern[str]:
+        return regex.compile(self.match)
+
+    def search(self, text: str, start: int = 0, *, anchored: bool = False, using: str = "") -> Found | None:
+        expression = regex.compile(using) if using else self.compiled
+        try:
+            return (expression.match if anchored else expression.search)(text, start, timeout=MATCH_SECONDS)
+        except TimeoutError:
+            raise PatternError(
+                f"{self.file}: {self.id}: the expression ran for over {MATCH_SECONDS:g} s on one line; "
+                "it backtracks too much"
+            ) from None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Prefix(Rule):
+    """Text that a wrapper or a logger puts before each message."""
+
+    wrapper: bool = False
+    glued: bool = False
+    program: str = ""
+    rank: str = "{}"
+    watch: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Envelope(Entry):
+    """A JSON object around each message. Each list names the keys to try, in order."""
+
+    message: list[str]
+    requires: list[str] = field(default_factory=list)
+    time: list[str] = field(default_factory=list)
+    monotonic: list[str] = field(default_factory=list)
+    source: list[str] = field(default_factory=list)
+    program: str = ""
+    pid: list[str] = field(default_factory=list)
+    invocation: list[str] = field(default_factory=list)
+    level: list[str] = field(default_factory=list)
+    wrapper: bool = False
+    newline_ends: bool = False
+    watch: list[str] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Pattern(Rule):
+    """A message and what it means."""
+
+    # Where it applies
+    whole_line: bool = False
+    logged: bool = False
+    program: str = ""
+    quotes: bool = False
+    frequent: bool = False
+    when: Condition = field(default_factory=dict)
+    unless: Condition = field(default_factory=dict)
+    during: list[str] = field(default_factory=list)
+    # Runs
+    identifies: bool | None = None
+    start: Literal["first", "early", "maybe", "launching", "launched"] | None = None
+    ready: bool = False
+    # Phases
+    begin: str | None = None
+    end: str | list[str] | None = None
+    progress: str | None = None
+    then: str | None = None
+    nested: bool = False
+    closes: str | None = None
+    every_rank: bool = False
+    heartbeat: bool = False
+    # Settings
+    captures: list[str] = field(default_factory=list)
+    facts: dict[str, Value] = field(default_factory=dict)
+    replaces: bool = False
+    override: str | None = None
+    value: Value | None = None
+    # Endings
+    fault: Literal["error", "dying", "fatal", "chained", "harmless", "evidence"] | None = None
+    stop: Literal["asked", "exit"] | None = None
+    supervisor: bool = False
+    # Serving
+    traffic: Literal["request", "health"] | None = None
+    serving: bool = False
+    trouble: str | None = None
+    sustains: bool = False
+    clears: list[str] = field(default_factory=list)
+    hint: str | None = None
+
+    @cached_property
+    def ends(self) -> list[str]:
+        return [self.end] if isinstance(self.end, str) else self.end or []
+
+    @cached_property
+    def marks_phase(self) -> bool:
+        return bool(self.begin or self.end or self.progress or self.then)
+
+    @cached_property
+    def opens_run(self) -> bool:
+        """Whether the line shows by itself that a model server is there."""
+        if self.identifies is not None:
+            return self.identifies
+        return bool(self.engine) and (self.marks_phase or self.ready or self.start in ("first", "early"))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Cause(Rule):
+    """Sorts a line that reports an error into a kind of failure."""
+
+    kind: str = "other"
+    hint: str | None = None
+    weight: Literal["verdict", "cause", "echo", "cascade"] = "cause"
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Limit(Entry):
+    """How long some phases may go without progress."""
+
+    phases: list[str] = field(default_factory=list)
+    when: Condition = field(default_factory=dict)
+    unless: Condition = field(default_factory=dict)
+    stall_after: str
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Hint(Entry):
+    """Advice for a stall, or for a kind of failure."""
+
+    phases: list[str] = field(default_factory=list)
+    symptom: str | None = None
+    kind: str | None = None
+    text: str
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PatternFile:
+    __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
+
+    format: int = FORMAT
+    engine: str | None = None
+    title: str | None = None
+    includes: list[str] = field(default_factory=list)
+    daemon: bool = False
+    disable: list[str] = field(default_factory=list)
+    facts: dict[str, Literal["text", "number", "dtype"]] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
+    prefix: list[Prefix] = field(default_factory=list)
+    envelope: list[Envelope] = field(default_factory=list)
+    pattern: list[Pattern] = field(default_factory=list)
+    cause: list[Cause] = field(default_factory=list)
+    limit: list[Limit] = field(default_factory=list)
+    hint: list[Hint] = field(default_factory=list)
+
+
+TABLES: dict[str, type[Entry]] = {
+    "prefix": Prefix,
+    "envelope": Envelope,
+    "pattern": Pattern,
+    "cause": Cause,
+    "limit": Limit,
+    "hint": Hint,
+}
+
+
+def holds(entry: Pattern | Limit, facts: dict[str, Value]) -> bool:
+    """Whether all of an entry's `when` is so, and none of its `unless`."""
+    if not entry.when and not entry.unless:
+        return True
+    return all(_is(facts.get(name), wanted) for name, wanted in entry.when.items()) and not any(
+        _is(facts.get(name), wanted) for name, wanted in entry.unless.items()
+    )
+
+
+def _is(value: Value | None, wanted: Value | list[Value]) -> bool:
+    """`"*"` stands for any value, and a list for any of its own."""
+    return value is not None and (wanted in ("*", value) or (isinstance(wanted, list) and value in wanted))

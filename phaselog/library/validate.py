@@ -1,0 +1,111 @@
+"""Checks pattern files. Each complaint names the file, the entry and the remedy."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import cache
+from typing import Any
+
+import regex
+from pydantic import TypeAdapter, ValidationError
+
+from phaselog.errors import InputError, PatternError
+from phaselog.library.library import Library
+from phaselog.library.schema import (
+    FORMAT,
+    PATTERN_GROUPS,
+    PHASES,
+    PREFIX_GROUPS,
+    TABLES,
+    Entry,
+    Hint,
+    Limit,
+    Pattern,
+    PatternFile,
+    Prefix,
+    Rule,
+)
+from phaselog.text import suggestion, to_seconds
+
+
+@cache
+def _adapter() -> TypeAdapter[PatternFile]:
+    return TypeAdapter(PatternFile)
+
+
+def validate_file(file: str, data: dict[str, Any]) -> PatternFile:
+    """Check the keys and types of one file."""
+    version = data.get("format", FORMAT)
+    if isinstance(version, int) and version != FORMAT:
+        raise PatternError(
+            f"{file}: it has format {version}, and this phaselog reads format {FORMAT}; upgrade phaselog"
+        )
+    try:
+        content = _adapter().validate_python(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where, place, keys = file, list(first["loc"]), fields(PatternFile)
+        if len(place) >= 2 and place[0] in TABLES and isinstance(place[1], int):
+            raw = data[str(place[0])][place[1]]
+            label = raw.get("id") if isinstance(raw, dict) else None
+            where += f": {label or f'{place[0]} {place[1] + 1}'}"
+            keys, place = fields(TABLES[str(place[0])]), place[2:]
+        key = str(place[0]) if place else "entry"
+        if first["type"] == "unexpected_keyword_argument":
+            raise PatternError(f"{where}: unknown key {key}; {suggestion(key, [each.name for each in keys])}") from None
+        raise PatternError(f"{where}: {key}: {first['msg']}") from None
+    for table in TABLES:
+        seen = set()
+        for entry in getattr(content, table):
+            if entry.id in seen:
+                raise PatternError(f"{file}: {entry.id}: two {table} entries have this id")
+            seen.add(entry.id)
+    return content
+
+
+def validate_library(library: Library, wanted: Callable[[str], bool]) -> None:
+    """Check what the entries of the wanted files refer to: phases, groups, facts and other entries."""
+    for entry in library.entries.values():
+        if wanted(entry.file) and (problem := _problem(library, entry)):
+            raise PatternError(f"{entry.file}: {entry.id}: {problem}")
+    for name, engine in library.engines.items():
+        if problem := _unknown("engine", engine.includes, list(library.engines)):
+            raise PatternError(f"engine {name} includes an {problem}")
+
+
+def _problem(library: Library, entry: Entry) -> str | None:
+    if "" in [*getattr(entry, "literals", []), *getattr(entry, "watch", [])]:
+        return "a literal cannot be empty"
+    if isinstance(entry, Rule) and (problem := _expression_problem(library, entry)):
+        return problem
+    if isinstance(entry, Pattern):
+        phases = [phase for phase in (entry.begin, entry.progress, entry.then, *entry.ends, *entry.during) if phase]
+        if "serving" in (entry.begin, entry.progress, entry.then):
+            return "a run enters serving by ready = true"
+        siblings = [pattern.id for pattern in library.patterns if pattern.engine == entry.engine]
+        return (
+            _unknown("phase", phases, PHASES)
+            or _unknown("fact", [*entry.facts, *entry.when, *entry.unless], list(library.fact_types))
+            or _unknown("pattern", [entry.closes] if entry.closes else [], siblings)
+        )
+    if isinstance(entry, Limit) and entry.stall_after != "never":
+        try:
+            to_seconds(entry.stall_after)
+        except InputError as error:
+            return str(error)
+    return _unknown("phase", entry.phases, PHASES) if isinstance(entry, Limit | Hint) else None
+
+
+def _expression_problem(library: Library, rule: Rule) -> str | None:
+    known = sorted(PREFIX_GROUPS if isinstance(rule, Prefix) else {*PATTERN_GROUPS, *library.fact_types})
+    for expression in [rule.match, *(rule.captures if isinstance(rule, Pattern) else [])]:
+        try:
+            compiled = regex.compile(expression)
+        except Exception as error:  # `regex` raises more than its own error on odd input
+            return f"not a valid expression: {error}"
+        if problem := _unknown("group", list(compiled.groupindex), known):
+            return problem + (" (a new fact is declared under [facts])" if isinstance(rule, Pattern) else "")
+    return None
+
+
+def _unknown(what: str, names: list[str], known: list[str] | tuple[str, ...]) -> str | None:
+    return next((f"unknown {what} {name}; {suggestion(name, known)}" for name in names if name not in known), None)

@@ -1,0 +1,1 @@
+"""Turns raw bytes into `Line`s: encodings, wrappers, stamps and progress bars."""

@@ -1,0 +1,78 @@
+"""Turns the bytes of a log, in whatever form it was saved, into UTF-8 with one record a line."""
+
+import codecs
+import re
+
+from phaselog.lines.journal_forms import Transcoder, transcoder_for
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UNMARKED = ((rb"(?:[\t-~]\0){2}", "utf-16-le"), (rb"(?:\0[\t-~]){2}", "utf-16-be"))
+_FIRST_LINE = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:-- [^\n]{0,200}\n){0,3}(?!-- )(\{\r?\n..|(?!\{\r?\n|\{\r$)[^\r\n]*[\r\n])", re.S
+)
+_SNIFF_BYTES = 1000
+_SAMPLE_BYTES = 4096
+_TEXT = bytes([*b"\b\t\n\f\r\x1b\x1e", *range(32, 127), *range(128, 256)])
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._sample = b""
+        self.empty = True
+        self._begin_file()
+
+    def _begin_file(self) -> None:
+        self._undecided: bytes | None = b""
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._head: bytes | None = b""
+        self._transcoder: Transcoder | None = None
+
+    @property
+    def binary(self) -> bool:
+        """Whether the beginning of the input looks like no text at all."""
+        visible = self._sample.replace(b"\0", b"")
+        odd = len(visible.translate(None, _TEXT)) + visible.decode(errors="replace").count("\ufffd")
+        return odd > len(visible) / 4 or len(visible) < len(self._sample) * 0.7
+
+    def feed(self, data: bytes, final: bool = False) -> bytes:
+        data = self._decode(data, final)
+        if self._head is not None:
+            self._head += data
+            first = _FIRST_LINE.match(self._head, 0, _SNIFF_BYTES)
+            if not (first or final or len(self._head) >= _SNIFF_BYTES):
+                return b""
+            self._transcoder = transcoder_for(first[1]) if first else None
+            data, self._head = self._head.removeprefix(codecs.BOM_UTF8), None
+        if self._transcoder:
+            data = self._transcoder.feed(data) + (self._transcoder.flush() if final else b"")
+        self._sample += data[: _SAMPLE_BYTES - len(self._sample)]
+        self.empty = self.empty and (not data or data.isspace())
+        # A file that was truncated under its writer holds runs of NUL.
+        return data.translate(None, b"\0") if b"\0" in data else data
+
+    def end_file(self) -> bytes:
+        """What was held back. The next file may be saved in another form."""
+        rest = self.feed(b"", final=True)
+        self._begin_file()
+        return rest
+
+    def flush(self) -> bytes:
+        """A record that only the next one's arrival would end."""
+        return self._transcoder.flush() if self._transcoder else b""
+
+    def _decode(self, data: bytes, final: bool) -> bytes:
+        if self._undecided is not None:
+            data = self._undecided = self._undecided + data
+            if len(data) < 4 and not final:
+                return b""
+            self._undecided = None
+            marked = (name for mark, name in _MARKS if data.startswith(mark))
+            unmarked = (name for shape, name in _UNMARKED if re.match(shape, data))
+            if encoding := next(marked, None) or next(unmarked, None):
+                self._decoder = codecs.getincrementaldecoder(encoding)("replace")
+        return self._decoder.decode(data, final).encode(errors="replace") if self._decoder else data

@@ -1,0 +1,48 @@
+"""One message of a log, with everything that stood around it taken off."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from phaselog.lines.bars import Bar
+from phaselog.lines.stamps import Stamp
+
+
+@dataclass(slots=True)
+class Line:
+    """A physical line gives several when it holds redraws of a bar, or messages glued together."""
+
+    number: int
+    text: str = ""
+    whole: str = ""  # the text with its prefixes
+    stamp: Stamp | None = None  # the outermost
+    inner_stamp: Stamp | None = None  # the engine's own, under a wrapper's; it may know the year
+    stamped_by: str = ""
+    monotonic: float | None = None
+    wrapped: bool = False  # the stamp is a wrapper's, so it tells when the line ended
+    early_by: float = 0.0  # how long before that stamp this redraw was drawn
+    logged: bool = False  # it has a logger's prefix
+    level: str = ""
+    host: str = ""
+    source: str = ""
+    program: str = ""
+    pid: int | None = None
+    invocation: str = ""
+    rank: str = ""
+    task: str = ""
+    bar: Bar | None = None
+    aside: bool = False  # it only precedes a glued message, and may be the prefix of an unknown wrapper
+    unfinished: bool = False  # a wrapper says that the next line continues it
+    arrived: datetime | None = None
+
+    def sibling(self) -> "Line":
+        """An empty message on the same physical line, under the same wrappers."""
+        line = Line(self.number, host=self.host, source=self.source, program=self.program, pid=self.pid)
+        line.invocation, line.arrived = self.invocation, self.arrived
+        if self.wrapped:
+            line.stamp, line.stamped_by, line.monotonic, line.wrapped = (
+                self.stamp,
+                self.stamped_by,
+                self.monotonic,
+                True,
+            )
+        return line

@@ -1,0 +1,1 @@
+"""Shows results: as text, live, as Markdown, HTML, JUnit XML or Prometheus metrics."""

@@ -1,0 +1,102 @@
+"""One self-contained page, with no script and no request. The template escapes every value."""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import jinja2
+
+from phaselog.model import Run, Span
+from phaselog.render import words
+from phaselog.text import spell_seconds
+
+if TYPE_CHECKING:
+    from phaselog.comparison import Comparison
+
+_TICK_STEPS = (0.01, 0.05, 0.1, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 86400)
+_MAX_TICKS = 5
+
+
+@dataclass
+class Box:
+    """A stretch of the axis, in per cent."""
+
+    left: float
+    width: float
+    kind: str
+    title: str
+
+
+@dataclass
+class PhaseRow:
+    name: str
+    seconds: float | None
+    boxes: list[Box] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    lines: list[tuple[int, str]] = field(default_factory=list)
+
+
+def _rows(run: Run, axis: float) -> dict[str, PhaseRow]:
+    rows = {name: PhaseRow(name, seconds) for name, seconds in run.phase_seconds().items()}
+    starts, offset = [span.start_line for span in run.phases], 0.0
+    offsets = []
+    for span in run.phases:
+        offsets.append(offset)
+        if span.name in rows:
+            rows[span.name].spans.append(span)
+            if axis and span.seconds is not None:
+                title = f"{span.name} {spell_seconds(span.seconds)}"
+                kind = "inferred" if span.inferred else "span"
+                rows[span.name].boxes.append(Box(100 * offset / axis, 100 * span.seconds / axis, kind, title))
+        offset += span.seconds or 0.0
+    for number, text in run.excerpt.items():
+        # The line that ends a phase is the first of an inferred one, and is shown with both.
+        index = max(0, bisect_right(starts, number) - 1)
+        before = (
+            index and number == starts[index] and (run.phases[index].inferred or run.phases[index].name == "serving")
+        )
+        for span in run.phases[index - bool(before) : index + 1]:
+            if span.name in rows and (number, text) not in rows[span.name].lines:
+                rows[span.name].lines.append((number, text))
+    for stall in run.stalls:
+        if axis and stall.phase in rows:
+            began = offsets[max(0, bisect_right(starts, stall.since_line) - 1)]
+            if stall.started_at and run.started_at and bool(stall.started_at.tzinfo) == bool(run.started_at.tzinfo):
+                began = (stall.started_at - run.started_at).total_seconds()
+            left = min(100.0, max(0.0, 100 * began / axis))
+            title = f"{words.stall_label(stall)} {words.stall(stall)}"
+            rows[stall.phase or ""].boxes.append(
+                Box(left, min(100 - left, 100 * stall.seconds / axis), stall.level, title)
+            )
+    return rows
+
+
+def _ticks(axis: float) -> list[tuple[float, str]]:
+    step = next((step for step in _TICK_STEPS if axis / step <= _MAX_TICKS), axis)
+    labels = (
+        (index * step, spell_seconds(index * step) if step >= 0.1 else f"{index * step:.2f}s")
+        for index in range(_MAX_TICKS + 1)
+    )
+    return [(100 * at / axis, label.replace("m00s", "m")) for at, label in labels if at < 0.93 * axis]
+
+
+def _page(**values: object) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    return template.render(words=words, spell=spell_seconds, phase_rows=_rows, ticks=_ticks, **values) + "\n"
+
+
+def runs_page(runs: list[Run]) -> str:
+    return _page(
+        title=f"{words.model(runs[-1]) or runs[-1].source}: {' '.join(words.verdict(runs[-1]))}",
+        runs=runs,
+        comparison=None,
+    )
+
+
+def comparison_page(comparison: "Comparison") -> str:
+    axis = max(words.elapsed(run) or 0.0 for run in (comparison.before, comparison.after))
+    return _page(title=words.difference(comparison), runs=[], comparison=comparison, axis=axis)

@@ -1,0 +1,82 @@
+"""Markdown, as for a CI job's summary."""
+
+import re
+from typing import TYPE_CHECKING
+
+from phaselog.model import Run
+from phaselog.render import words
+from phaselog.render.reports import MARKS, check_summary
+from phaselog.text import spell_seconds
+
+if TYPE_CHECKING:
+    from phaselog.checks import CheckReport
+    from phaselog.comparison import Comparison
+
+# An underscore inside a word is no markup, so names such as weight_loading stay as they are.
+_MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+def _escape(text: object) -> str:
+    return _MARKUP.sub(lambda mark: f"\\{mark[0]}", str(text)).translate(_ENTITIES)
+
+
+def _table(titles: list[str], rows: list[list[str]], numeric: tuple[int, ...] = ()) -> str:
+    rule = ["--:" if index in numeric else "---" for index in range(len(titles))]
+    lines = [titles, rule, *([_escape(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def runs_page(runs: list[Run]) -> str:
+    parts = []
+    for run in runs:
+        title = ", ".join(filter(None, (words.engine(run), words.model(run))))
+        parts += [
+            f"## {_escape(title)}: {_escape(' '.join(words.verdict(run)).strip())}",
+            _escape(f"In {run.source}, {words.dates(run)}"),
+        ]
+        whole = words.elapsed(run)
+        rows = [
+            [name, spell_seconds(seconds), f"{seconds / whole:.0%}" if whole and seconds is not None else ""]
+            for name, seconds in run.phase_seconds().items()
+        ]
+        parts += [_table(["phase", "time", "share"], rows, (1, 2))] if rows else []
+        parts += ["\n".join(f"- **{label}** {_escape(text)}" for label, text, _ in words.notes(run))]
+        parts += [_table(["fact", "value"], [list(fact) for fact in words.facts(run)])] if run.facts else []
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def check_page(report: "CheckReport") -> str:
+    rows = [
+        [
+            MARKS[each.status][0],
+            each.source,
+            each.budget,
+            each.wanted,
+            each.got,
+            _line(each.line, each.text, each.status),
+        ]
+        for each in report.findings
+    ]
+    table = _table(["", "source", "check", "wanted", "got", "line"], rows)
+    return f"## phaselog check: {check_summary(report)}\n\n{table}\n"
+
+
+def _line(number: int | None, text: str | None, status: str) -> str:
+    return "" if number is None else f"{number}: {text}" if text and status != "passed" else str(number)
+
+
+def comparison_page(comparison: "Comparison") -> str:
+    rows = [
+        [
+            phase.name,
+            *("" if each is None else spell_seconds(each) for each in (phase.before, phase.after)),
+            words.signed(phase.change),
+        ]
+        for phase in comparison.phases
+    ]
+    parts = [f"## {_escape(words.difference(comparison))}", *map(_escape, comparison.caveats)]
+    parts.append(_table(["phase", "before", "after", "change"], rows, (1, 2, 3)))
+    if changes := [[each.kind, each.name, each.before or "", each.after or ""] for each in comparison.changes]:
+        parts.append(_table(["changed", "name", "before", "after"], changes))
+    return "\n\n".join(parts) + "\n"

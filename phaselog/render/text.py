@@ -1,0 +1,203 @@
+"""The views for a terminal: one run, several sources, every start, and a line for each event."""
+
+import os
+
+from phaselog.model import Event, Failure, Run, Stall, latest_runs
+from phaselog.render import words
+from phaselog.render.terminal import Row, Screen, table
+from phaselog.text import count_of, spell_seconds
+
+_NAME_WIDTH = 18
+_REMARK_WIDTH = 17
+_MAX_EXPLAINED = 3
+
+
+def timeline_view(screen: Screen, runs: list[Run]) -> list[Row]:
+    """The last run; or an overview, where there are several sources."""
+    latest = latest_runs(runs)
+    if len(latest) > 1:
+        return overview(screen, latest)
+    rows = run_view(screen, latest[0]) if latest else []
+    if len(runs) > 1:
+        rows += screen.labelled(
+            "earlier", f"{count_of(len(runs) - 1, 'more start')} in this log; --all lists them", "faint"
+        )
+    return rows
+
+
+def headline(screen: Screen, run: Run) -> list[Row]:
+    word, detail = words.verdict(run)
+    dot = screen.glyph(" · ", " - ")
+    engine, model = screen.cut(words.engine(run), 28), words.model(run)
+    verdict: Row = [(word, f"strong {words.tone(run)}"), (f" {detail}", "")]
+    room = screen.width - len(f"{engine}{dot}{dot}{word} {detail}")
+    if room < min(12, len(model or "")):
+        return [[(screen.cut(dot.join(filter(None, (engine, model))), screen.width), "strong")], verdict]
+    return [
+        [
+            (engine, "strong"),
+            (dot, "faint"),
+            *([(screen.cut(model, room), "strong"), (dot, "faint")] if model else []),
+            *verdict,
+        ]
+    ]
+
+
+def run_view(screen: Screen, run: Run) -> list[Row]:
+    rows = [*headline(screen, run), [(screen.cut(f"  {words.dates(run)}", screen.width), "faint")]]
+    if waterfall := _waterfall(screen, run):
+        rows += [[], *waterfall]
+    below = [row for note in words.notes(run) for row in screen.labelled(*note)]
+    if facts := words.facts(run):
+        below += screen.labelled("facts", " ".join(f"{name}={value}" for name, value in facts), "faint")
+    return [*rows, [], *below] if below else rows
+
+
+def _waterfall(screen: Screen, run: Run) -> list[Row]:
+    """A row for each phase. Its repeats are summed, and each is drawn where it fell."""
+    totals, whole = run.phase_seconds(), words.elapsed(run)
+    cells = max(8, screen.width - _NAME_WIDTH - _REMARK_WIDTH - 17)
+    drawn: dict[str, list[str]] = {name: [" "] * cells for name in totals}
+    offset = 0.0
+    for span in run.phases if whole else ():
+        if span.name in drawn and whole:
+            first = min(cells - 1, int(offset / whole * cells + 0.5))
+            offset += span.seconds or 0.0
+            last = int(offset / whole * cells + 0.5)
+            block = screen.glyph("▒", "=") if span.inferred else screen.glyph("█", "#")
+            drawn[span.name][first:last] = block * (last - first)
+            if last == first and drawn[span.name][first] == " " and span.seconds:
+                drawn[span.name][first] = screen.glyph("▏", "|")
+    longest = max(totals, key=lambda name: totals[name] or 0.0) if whole and len(totals) > 1 else None
+    rows = []
+    for name, seconds in totals.items():
+        spans = [span for span in run.phases if span.name == name]
+        current = name == run.phase and run.outcome != "ready"
+        if seconds == 0 and not current and all(span.inferred for span in spans):
+            continue
+        tone = words.tone(run) if current else "warn" if name == longest else "busy" if run.outcome == "ready" else ""
+        remarks = [f"{span.progress.done}/{span.progress.total}" for span in spans[-1:] if span.progress]
+        remarks += ["longest"] * (name == longest)
+        figures = f"line {spans[0].start_line}" if seconds is None else f"{spell_seconds(seconds):>7}"
+        row: Row = [(f"{screen.glyph('▸', '>') if current else ' '} {name:{_NAME_WIDTH}}", "strong" if current else "")]
+        row.append((f"{figures} {seconds / whole:4.0%}  " if whole and seconds is not None else f"{figures}  ", ""))
+        row += [("".join(drawn[name]), tone)] if whole else []
+        rows.append(
+            [*row, (screen.cut(f" {' '.join(remarks)}", _REMARK_WIDTH), "warn" if name == longest else "faint")]
+        )
+    return rows
+
+
+def live_rows(screen: Screen, runs: list[Run]) -> list[Row]:
+    """What the live view adds below a start that is under way: the current bar, and a clock of the silence."""
+    latest = latest_runs(runs)
+    if len(latest) != 1 or latest[0].state not in ("starting", "stalled"):
+        return []
+    run, rows = latest[0], []
+    progress = run.phases[-1].progress if run.phases else None
+    if progress and progress.total:
+        cells = screen.width - 36
+        filled = min(cells, max(0, cells * progress.done // progress.total))
+        bar: Row = [(screen.glyph("━", "#") * filled, "busy"), (screen.glyph("─", ".") * (cells - filled), "faint")]
+        label = "shards" if progress.total == run.facts.get("shards") and run.phase == "weight_loading" else "progress"
+        rows.append([(f"  {label:10}", "busy"), *bar, (f" {progress.done}/{progress.total}", "")])
+    if run.silence_seconds is not None:
+        doing = f", {words.doing(run.activity)}" if run.activity else ""
+        rows += screen.labelled(
+            "silence", f"{spell_seconds(int(run.silence_seconds))} since the last progress{doing}", "faint"
+        )
+    return rows
+
+
+def overview(screen: Screen, runs: list[Run]) -> list[Row]:
+    """A row for each source, then what holds the group back."""
+    short = {run.source: run.source.rpartition("/")[2] for run in runs}
+    if len(set(short.values())) < len(short):
+        short = {
+            source: source.removeprefix(os.path.commonprefix(list(short)).rpartition("/")[0] + "/") for source in short
+        }
+    behind = sorted((run for run in runs if run.state != "serving"), key=lambda run: words.tone(run) != "bad")
+    head: Row = [
+        (f"{len(runs) - len(behind)} of {len(runs)} ready", f"strong {words.tone(behind[0] if behind else runs[0])}")
+    ]
+    if behind:
+        names = ", ".join(short[run.source] for run in behind)
+        head.append((screen.cut(f"; held back by {names}", screen.width - len(head[0][0])), ""))
+    cells: list[Row] = [[(title, "faint") for title in ("source", "engine", "state", "phase", "time", "")]]
+    for run in runs:
+        engine = " ".join(filter(None, (run.engine, str(run.facts.get("role", "")))))
+        state = (words.verdict(run)[0].lower(), words.tone(run))
+        time = "" if words.elapsed(run) is None else spell_seconds(words.elapsed(run))
+        remark = run.failure.kind if run.failure else words.holding_back(run)
+        cells.append(
+            [(short[run.source], "strong"), (engine, ""), state, (run.phase or "", ""), (time, ""), (remark, "")]
+        )
+    rows = [head, [], *table(screen, cells, frozenset([4]))]
+    for run in [run for run in behind if words.tone(run) == "bad"][:_MAX_EXPLAINED]:
+        rows += [[], [(screen.cut(run.source, screen.width), "strong")]]
+        rows += [row for note in words.notes(run) if note[2] in ("bad", "busy") for row in screen.labelled(*note)]
+    return rows
+
+
+def all_starts(screen: Screen, runs: list[Run]) -> list[Row]:
+    """Every start, then each phase's median and range over those that were whole and became ready."""
+    from statistics import median
+
+    several = len(latest_runs(runs)) > 1
+    cells: list[Row] = [
+        [(title, "faint") for title in ("#", "started", "source" if several else "model", "result", "time")]
+    ]
+    for number, run in enumerate(runs, 1):
+        started = words.clock(run.started_at, True) if run.started_at else f"line {run.start_line}"
+        result: str = run.outcome if run.state not in ("starting", "stalled") else run.state
+        result += f" in {run.phase}" if run.outcome != "ready" and run.phase else ""
+        result += f"{', then crashed' * (run.outcome == 'ready')}: {run.failure.kind}" if run.failure else ""
+        time = "" if words.elapsed(run) is None else spell_seconds(words.elapsed(run))
+        name = run.source if several else words.model(run) or ""
+        tone = "good" if run.outcome == "ready" and not run.failure else words.tone(run)
+        cells.append([(str(number), "faint"), (started, ""), (screen.cut(name, 24), ""), (result, tone), (time, "")])
+    ready = sum(run.outcome == "ready" for run in runs)
+    rows = [
+        [(f"{count_of(len(runs), 'start')}, {ready} ready", "strong")],
+        [],
+        *table(screen, cells, frozenset([0, 4])),
+    ]
+    for source in dict.fromkeys(run.source for run in runs):
+        timed = [run for run in runs if run.source == source and run.startup_seconds is not None and not run.partial]
+        samples: dict[str, list[float]] = {}
+        for name, seconds in (item for run in timed for item in run.phase_seconds().items()):
+            samples.setdefault(name, []).append(seconds or 0.0)
+        if timed:
+            samples["whole start"] = [run.startup_seconds or 0.0 for run in timed]
+            cells = [[(title, "faint") for title in (source if several else "phase", "median", "min", "max", "starts")]]
+            for name, values in samples.items():
+                figures = [spell_seconds(each(values)) for each in (median, min, max)]
+                cells.append([(text, "") for text in (name, *figures, str(len(values)))])
+            rows += [[], *table(screen, cells, frozenset([1, 2, 3, 4]))]
+    return rows + ([[], *screen.labelled("loop", text, "bad")] if (text := words.loop(runs[-1])) else [])
+
+
+def event_line(event: Event, with_source: bool) -> Row | None:
+    """An event as a line of a CI log."""
+    if event.event == "run":
+        text = f"start of {event.engine or 'a server'} at line {event.start_line}"
+    elif event.event == "phase":
+        text = event.name + " (inferred)" * event.inferred
+    elif event.event == "progress":
+        text = f"{event.name} {event.done}/{event.total}"
+    elif event.event == "override":
+        text = f"override {event.setting} = {event.value} (line {event.line})"
+    elif event.event == "stall":
+        stall = Stall._of(**{name: getattr(event, name) for name in Stall.model_fields})
+        behind = f"; behind: {', '.join(stall.ranks_behind)}" if stall.ranks_behind else ""
+        text = f"{words.stall_label(stall)} {words.stall(stall)}{behind}"
+    elif event.event == "state":
+        failure: Failure | None = event.failure
+        text = "ready" if event.state == "serving" else event.state
+        if event.state == "serving" and event.startup_seconds is not None:
+            text += f" in {spell_seconds(event.startup_seconds)}"
+        text += f": {failure.kind}: {failure.message}" if failure else ""
+    else:
+        return None
+    when = words.clock(event.at) if event.at else f"line {event.line}"
+    return [(f"{when}  ", "faint"), (f"{event.source}  " * with_source, "strong"), (text, "")]

@@ -1,0 +1,246 @@
+"""The sentences that all formats for people share."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from phaselog.library.load import load
+from phaselog.model import Activity, Run, Stall
+from phaselog.text import count_of, spell_seconds
+
+if TYPE_CHECKING:
+    from phaselog.comparison import Comparison
+
+# After this long without a request, a server counts as idle.
+_IDLE_SECONDS = 300
+_MINOR_WHEN_ONE = ("pp_size", "dp_size", "nodes")
+
+
+def engine(run: Run) -> str:
+    return " ".join(filter(None, (load().title(run.engine), run.version)))
+
+
+def model(run: Run) -> str | None:
+    """The model's own name, without the folders or the hub cache around it."""
+    if "model" not in run.facts:
+        return None
+    parts = str(run.facts["model"]).replace("\\", "/").rstrip("/").split("/")
+    cached = next((part.rpartition("--")[2] for part in parts if part.startswith("models--")), None)
+    return cached or (parts[-1][:19] if parts[-1].startswith("sha256-") else parts[-1])
+
+
+def elapsed(run: Run) -> float | None:
+    """How long the start took, or has taken so far."""
+    seconds = list(run.phase_seconds().values())
+    return None if not seconds or None in seconds else sum(each or 0.0 for each in seconds)
+
+
+def verdict(run: Run) -> tuple[str, str]:
+    """The state in a word, and what there is to add to it."""
+    where = f"in {run.phase}" if run.phase else ""
+    time = spell_seconds(seconds) if (seconds := elapsed(run)) is not None else ""
+    time = f"{time}+" if time and run.partial else time
+    if run.state == "serving":
+        return "READY", time and f"in {time}"
+    if run.state in ("stalled", "wedged") and run.stalls:
+        silent = f"for {spell_seconds(run.stalls[-1].seconds)}"
+        return run.state.upper(), f"{where} {silent}".strip() if run.state == "stalled" else silent
+    if run.outcome == "ready":
+        return "CRASHED" if run.state == "failed" else "STOPPED", f"(was ready in {time})" if time else "after ready"
+    if run.state == "starting":
+        return "STARTING", ", ".join(filter(None, (run.phase, time and f"{time} so far")))
+    return run.state.upper(), " ".join(filter(None, (where, time and f"after {time}")))
+
+
+def tone(run: Run) -> str:
+    tones = {"serving": "good", "starting": "busy", "stopped": "faint"}
+    return tones.get(run.state, "bad")
+
+
+def clock(moment: datetime, with_date: bool = False) -> str:
+    moment = moment.astimezone() if moment.tzinfo else moment
+    return f"{moment:%F %T}" if with_date else f"{moment:%T}"
+
+
+def dates(run: Run) -> str:
+    parts = [f"started {clock(run.started_at, True)}" if run.started_at else f"from line {run.start_line}"]
+    if run.ready_line:
+        parts.append(
+            f"ready {clock(run.ready_at)} (line {run.ready_line})"
+            if run.ready_at
+            else f"ready at line {run.ready_line}"
+        )
+    if run.partial:
+        parts.append("the log lacks its beginning")
+    return ", ".join(parts)
+
+
+def traffic(run: Run) -> str | None:
+    request, health = run.last_request_at, run.last_health_at
+    if run.state not in ("serving", "wedged") or not (request or health):
+        return None
+    if request is None:
+        return "idle: health checks only"
+    if health and (health - request).total_seconds() > _IDLE_SECONDS:
+        return f"idle: health checks only since {clock(request)}"
+    return f"last request {clock(request)}"
+
+
+def stall(each: Stall, activity: Activity | None = None) -> str:
+    time = spell_seconds(each.seconds)
+    if each.kind == "wedged":
+        return f"not answering for {time} from line {each.since_line}" + (", then recovered" if each.resolved else "")
+    text = f"{time} in {each.phase or 'no known phase'} after line {each.since_line}"
+    if each.kind == "no_progress":
+        text += ", heartbeats only"
+    if each.resolved:
+        return f"{text}, then went on"
+    if activity:
+        text += f", {doing(activity)}"
+    held_back = each.limit_seconds is not None and each.seconds > each.limit_seconds
+    if each.level == "quiet" and each.limit_seconds is not None and not held_back:
+        text += f" (a stall from {spell_seconds(each.limit_seconds)})"
+    return text
+
+
+def stall_label(each: Stall) -> str:
+    return "wedged" if each.kind == "wedged" else each.level
+
+
+def ranks_behind(each: Stall, run: Run) -> str | None:
+    if not each.ranks_behind:
+        return None
+    named = ", ".join(each.ranks_behind[:8]) + (
+        f" and {len(each.ranks_behind) - 8} more" if len(each.ranks_behind) > 8 else ""
+    )
+    size = run.facts.get("tp_size")
+    rest = size - len(each.ranks_behind) if isinstance(size, int) and run.facts.get("nodes", 1) == 1 else 0
+    others = f"the other {rest} did" if rest > 1 else "the other did" if rest == 1 else "the others did"
+    if each.phase == "distributed_init" and not any(span.name == "model_init" for span in run.phases):
+        return f"the others wait in distributed_init for {named}"
+    return f"{named} never finished {each.phase}; {others}"
+
+
+def doing(activity: Activity) -> str:
+    rates = (("reading", activity.read_bytes_per_second), ("writing", activity.write_bytes_per_second))
+    parts = [f"{verb} {_size(rate)}/s" for verb, rate in rates if rate and rate >= 1e5]
+    if not parts:
+        io = "I/O not visible" if activity.read_bytes_per_second is None else "no I/O"
+        cpu = f"CPU {activity.cpu_percent:.0f}%" if activity.cpu_percent >= 2 else "no CPU"
+        parts = [f"memory growing ({_size(activity.memory_bytes)})"] if activity.working else [cpu, io]
+    if activity.gpu_percent is not None:
+        parts.append(f"GPU {activity.gpu_percent:.0f}% with {_size(activity.gpu_memory_bytes or 0)}")
+    return ", ".join(parts)
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.{0 if count >= 1e7 else 1}f} MB"
+
+
+def time_left(run: Run) -> str | None:
+    if not run.estimate or not run.phases:
+        return None
+    span, estimate = run.phases[-1], run.estimate
+    if estimate.seconds_left is None:
+        return f"about {spell_seconds(estimate.phase_seconds_left)} left in {span.name}, by its bar"
+    text = f"{span.name} {spell_seconds(span.seconds)}"
+    if estimate.usual_phase_seconds is not None:
+        text += f", usually {spell_seconds(estimate.usual_phase_seconds)}"
+    overdue = (span.seconds or 0) > (estimate.usual_phase_seconds or 0) and not estimate.phase_seconds_left
+    return f"{text}; {'at least' if overdue else 'about'} {spell_seconds(estimate.seconds_left)} left"
+
+
+def loop(run: Run) -> str | None:
+    if not run.restart_loop:
+        return None
+    each = run.restart_loop
+    text = f"{each.starts} starts{' before this one' if run.outcome != 'failed' else ''}, each failed"
+    return (
+        text
+        + (f" in {each.phase}" if each.phase else "")
+        + (f" ({each.kind})" if each.kind not in (None, "other") else "")
+    )
+
+
+def facts(run: Run) -> list[tuple[str, str]]:
+    shown = ((name, value) for name, value in run.facts.items() if value != 1 or name not in _MINOR_WHEN_ONE)
+    return [(name, str(value)) for name, value in shown]
+
+
+def notes(run: Run) -> list[tuple[str, str, str]]:
+    """What there is to say below the phases, as (label, text, tone)."""
+    said = []
+    if run.failure:
+        place = f", line {run.failure.line}" if run.failure.line else ""
+        said += [("cause", f"{run.failure.kind}{place}: {run.failure.message}", "bad")]
+        said += [("hint", run.failure.hint, "busy")] if run.failure.hint else []
+    if text := loop(run):
+        said.append(("loop", text, "bad"))
+    longest = sorted((each for each in run.stalls if each.resolved), key=lambda each: -each.seconds)
+    for each in (each for each in run.stalls if not any(each is minor for minor in longest[5:])):
+        said.append((stall_label(each), stall(each, run.activity), "bad" if each.level == "stalled" else "warn"))
+        if text := ranks_behind(each, run):
+            said.append(("ranks", text, "bad" if each.level == "stalled" else "warn"))
+        if each.hint and each.level == "stalled" and not each.resolved and not run.failure:
+            said.append(("hint", each.hint, "busy"))
+    if len(longest) > 5:
+        said.append(("quiet", f"and {count_of(len(longest) - 5, 'shorter gap')}", "warn"))
+    if text := time_left(run):
+        said.append(("eta", text, "busy"))
+    if text := traffic(run):
+        said.append(("traffic", text, "faint"))
+    for override in run.overrides:
+        value = "changed" if override.value is None else f"= {override.value}"
+        said.append(("override", f"{override.setting} {value} (line {override.line})", "warn"))
+    return said
+
+
+def one_line(run: Run) -> str:
+    """A run for `systemctl status`."""
+    word, detail = verdict(run)
+    span = run.phases[-1] if run.phases and run.state == "starting" else None
+    parts = [f"{word.lower()} {detail}".strip()]
+    parts += [f"{span.progress.done}/{span.progress.total}"] if span and span.progress else []
+    parts += [
+        f"{stall_label(each)} {stall(each, run.activity)}" for each in run.stalls[-1:] if span and not each.resolved
+    ]
+    parts += [time_left(run) or "", run.failure.message if run.failure else ""]
+    return "; ".join(filter(None, parts))
+
+
+def holding_back(run: Run) -> str:
+    """For a row of an overview: what stands between this run and serving."""
+    if run.failure:
+        return f"{run.failure.kind}: {run.failure.message}"
+    if run.stalls and not run.stalls[-1].resolved and run.state != "stopped":
+        last = run.stalls[-1]
+        return ranks_behind(last, run) or f"{stall_label(last)} {spell_seconds(last.seconds)}"
+    span = run.phases[-1] if run.phases else None
+    if run.state == "starting" and run.estimate and run.estimate.seconds_left is not None:
+        return f"about {spell_seconds(run.estimate.seconds_left)} left"
+    if run.state == "starting" and span and span.progress:
+        return f"{span.progress.done}/{span.progress.total}"
+    return traffic(run) or ""
+
+
+def signed(seconds: float | None) -> str:
+    return (
+        ""
+        if seconds is None
+        else "0s"
+        if abs(seconds) < 0.05
+        else f"{'+' if seconds > 0 else '-'}{spell_seconds(abs(seconds))}"
+    )
+
+
+def difference(comparison: "Comparison") -> str:
+    """The answer to "is it slower, and where?"."""
+    before, after, change = comparison.before.startup_seconds, comparison.after.startup_seconds, comparison.change
+    if change is None or before is None:
+        return "The two starts' times cannot be compared"
+    if abs(change) < 0.05:
+        return f"No change: {spell_seconds(after)} both times"
+    direction = "slower" if change > 0 else "faster"
+    text = f"{spell_seconds(abs(change))} {direction}: {spell_seconds(before)} to {spell_seconds(after)}"
+    text += f" ({change / before:+.0%})" if before else ""
+    phase = next((each for each in comparison.phases if each.name == comparison.explained_by), None)
+    return f"{text}, most of all in {phase.name} ({signed(phase.change)})" if phase else text

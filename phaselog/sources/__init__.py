@@ -1,0 +1,1 @@
+"""The only readers of logs: files, pipes and the journal."""

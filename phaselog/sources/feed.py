@@ -1,0 +1,30 @@
+"""What every reader of a log offers."""
+
+from datetime import datetime
+from enum import Enum, auto
+from typing import Protocol
+
+CHUNK = 1 << 21
+
+
+class Pause(Enum):
+    DRAINED = auto()  # nothing more for now
+    NEXT_FILE = auto()  # the next file of a rotated set follows
+    REPLACED = auto()  # the followed file was rotated or truncated
+    END = auto()
+
+
+class Feed(Protocol):
+    name: str
+    notes: list[str]
+
+    def read(self) -> bytes | Pause:
+        """The next piece of the log, without waiting for one that is not written yet."""
+
+    def written_at(self) -> datetime | None:
+        """When the last of what has been read was written, unless the log's own stamps say so."""
+
+    def fileno(self) -> int | None:
+        """A descriptor that turns readable when there is more, if there is one."""
+
+    def close(self) -> None: ...

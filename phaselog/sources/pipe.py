@@ -1,0 +1,72 @@
+"""Reads a pipe. It is a replay until it has had something, has run dry and stays open; from then on it is live."""
+
+import fcntl
+import os
+import select
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timezone
+
+from phaselog.sources.compressed import MAGIC_BYTES, format_of, unpacked
+from phaselog.sources.feed import CHUNK, Pause
+from phaselog.sources.files import unreadable
+
+DRY_SECONDS = 0.5
+
+
+class Pipe:
+    def __init__(self, name: str, descriptor: int, may_turn_live: bool = True) -> None:
+        self.name = name
+        self.notes: list[str] = []
+        self._descriptor, self._may_turn_live = descriptor, may_turn_live
+        self._unpacked: Iterator[bytes] | None = None
+        self._last_data: float | None = None
+        self.live = False
+        with suppress(AttributeError, OSError):  # a larger buffer means fewer, larger reads; only Linux has it
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+    def read(self) -> bytes | Pause:
+        try:
+            return self._read()
+        except OSError as error:
+            raise unreadable(self.name, error) from None
+
+    def _read(self) -> bytes | Pause:
+        if self._unpacked:
+            return next(self._unpacked, Pause.END)
+        if not self._ready(0 if self.live else 0.05):
+            dry = self._last_data is not None and time.monotonic() - self._last_data >= DRY_SECONDS
+            self.live |= self._may_turn_live and dry
+            return Pause.DRAINED if self.live else b""
+        first = self._last_data is None
+        parts = [os.read(self._descriptor, CHUNK)]
+        size = len(parts[0])
+        # One large block is far quicker to read than its pieces.
+        while parts[-1] and size < CHUNK // 2 and self._ready(0.05 if first and size < MAGIC_BYTES else 0):
+            parts.append(os.read(self._descriptor, CHUNK))
+            size += len(parts[-1])
+        data, self._last_data = b"".join(parts), time.monotonic()
+        if first and format_of(data):
+            self._unpacked = unpacked(self.name, data, self._read_blocking, self.notes)
+            return b""
+        return data or Pause.END
+
+    def _read_blocking(self, size: int) -> bytes:
+        self._ready(None)
+        return os.read(self._descriptor, size)
+
+    def _ready(self, timeout: float | None) -> bool:
+        return bool(select.select([self._descriptor], [], [], timeout)[0])
+
+    def written_at(self) -> datetime | None:
+        if self._last_data is None:
+            return None
+        return datetime.fromtimestamp(time.time() - (time.monotonic() - self._last_data), timezone.utc)
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def close(self) -> None:
+        if self._descriptor:
+            os.close(self._descriptor)

@@ -1,0 +1,46 @@
+"""Loads a timeline that `--format json` wrote."""
+
+import json
+import re
+from typing import Any
+
+from phaselog.errors import InputError
+from phaselog.model import SCHEMA_VERSION, Timeline
+from phaselog.text import clean
+
+MAX_BYTES = 1 << 28
+_BEGINNING = re.compile(rb'\s*\{\s*"(?:schema_version|as_of|runs|notes)"\s*:')
+
+
+def looks_like_one(head: bytes) -> bool:
+    """Whether input begins as a saved timeline does, in UTF-8 or UTF-16."""
+    return bool(_BEGINNING.match(head[:400].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")))
+
+
+def load(name: str, content: bytes) -> Timeline:
+    from pydantic import ValidationError
+
+    try:
+        data = _cleaned(json.loads(content))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name}: it begins like a saved timeline, but is not valid JSON: {error}") from None
+    version = data.get("schema_version")
+    if isinstance(version, int) and version > SCHEMA_VERSION:
+        newest = f"this phaselog reads up to version {SCHEMA_VERSION}"
+        raise InputError(f"{name}: the timeline has the newer schema version {version}, and {newest}; upgrade phaselog")
+    if version != SCHEMA_VERSION:
+        raise InputError(f"{name}: not a saved timeline: it has no valid schema_version")
+    try:
+        return Timeline.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{name}: not a valid timeline: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def _cleaned(value: Any) -> Any:
+    """Anyone may have edited the file, so its text is no more trusted than a log's."""
+    if isinstance(value, dict):
+        return {clean(key): _cleaned(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_cleaned(each) for each in value]
+    return clean(value, 4000) if isinstance(value, str) else value

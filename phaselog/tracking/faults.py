@@ -1,0 +1,135 @@
+"""Decides whether a server has died, and which of its error lines is the root cause."""
+
+from dataclasses import dataclass
+
+from phaselog.library.library import Library
+from phaselog.library.schema import Cause, Pattern
+from phaselog.lines.line import Line
+
+MAX_SUSPECTS = 200
+# An error that lies further than this from the death is taken to be unrelated.
+RELATED_SECONDS = 120
+_LAST_WORDS_SECONDS = 5
+_MUTE_LINES = 300
+_MILD = frozenset({"WARNING", "WARN", "W", "INFO", "DEBUG"})
+_CAUSE_REACH = 4000
+
+
+@dataclass(slots=True)
+class Suspect:
+    line: int
+    text: str
+    time: float | None
+    cause: Cause | None
+    chain: int  # exceptions that were raised from one another share a number
+    doomed: bool = False  # part of the death itself, not something that came before
+    bare: bool = False  # printed by the interpreter, not by a logger
+    outside: bool = False  # the kernel's word
+
+    @property
+    def weight(self) -> str:
+        return self.cause.weight if self.cause else "unknown"
+
+    def order(self) -> tuple[int, int, bool]:
+        """The lower, the better it explains the death."""
+        if self.weight == "verdict":
+            return 0, 0, False
+        if self.weight in ("echo", "cascade"):
+            return 4 if self.weight == "echo" else 5, 0, False
+        if self.doomed:
+            return 1, self.chain, self.cause is None
+        return 2 if self.cause else 3, 0, False
+
+
+class Faults:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self.death: Suspect | None = None
+        self.dying: Suspect | None = None
+        self._suspects: list[Suspect] = []
+        self._chain = 0
+        self._chained = False
+        self._muted_at: int | None = None
+        self._last_was_muted = False
+
+    def see(self, pattern: Pattern, line: Line, time: float | None, engine: str | None) -> None:
+        if pattern.fault == "harmless" or (pattern.fault == "chained" and self._last_was_muted):
+            self._muted_at = line.number
+        elif pattern.fault == "chained":
+            self._chained = True
+        elif pattern.fault == "evidence":
+            self._add(self._suspect(line, time, engine, outside=True))
+        elif pattern.fault == "fatal" or not self._muted(pattern, line):
+            if pattern.fault != "dying":
+                self._chain += not self._chained
+                self._chained = False
+            suspect = self._suspect(line, time, engine)
+            if pattern.fault == "dying":
+                self.dying = self.dying or suspect
+            elif pattern.fault == "fatal" or self.dying or self.death:
+                self.death = self.death or suspect
+                self._add(suspect)
+                for each in self._suspects:
+                    each.doomed |= each.chain == suspect.chain
+            else:
+                self._add(suspect)
+
+    def outlived(self) -> None:
+        """The start has moved on, so the errors so far did not end it."""
+        self._suspects = [suspect for suspect in self._suspects if suspect.outside]
+        self.dying = None
+
+    def conclude(self, last_progress: float | None) -> None:
+        """The log of a start is over. If its last words were an uncaught exception, that ended it."""
+        last = self.dying or next((each for each in reversed(self._suspects) if each.bare), None)
+        if last and not self.death:
+            went_on = last.time is not None and last_progress is not None
+            if not (went_on and (last_progress or 0) - (last.time or 0) > _LAST_WORDS_SECONDS):
+                self.death = last
+
+    def root_cause(self) -> Suspect | None:
+        if self.death is None:
+            return None
+        suspects = [suspect for suspect in self._suspects if self._related(suspect, self.death)] or [self.death]
+        best = min(suspects, key=Suspect.order)
+        if best.weight not in ("cause", "unknown"):
+            return best
+        # The same error is often logged once before the traceback that kills the process.
+        return next(each for each in suspects if each.text == best.text or _same_cause(each, best))
+
+    def _related(self, suspect: Suspect, death: Suspect) -> bool:
+        if suspect.weight == "verdict" or suspect.time is None or death.time is None:
+            return True
+        return abs(suspect.time - death.time) <= RELATED_SECONDS
+
+    def _muted(self, pattern: Pattern, line: Line) -> bool:
+        own_stamp = line.inner_stamp if line.wrapped else line.stamp
+        if self._muted_at is not None and (own_stamp or line.number - self._muted_at > _MUTE_LINES):
+            self._muted_at = None
+        muted = self._muted_at is not None
+        if pattern.fault == "error":
+            self._muted_at, self._last_was_muted = None, muted
+            return muted or line.level in _MILD
+        return muted
+
+    def _suspect(self, line: Line, time: float | None, engine: str | None, outside: bool = False) -> Suspect:
+        text = line.text[:_CAUSE_REACH]
+        bare = not (line.level or outside) and text.partition(":")[0].endswith(("Error", "Exception"))
+        cause = self._library.cause(engine, text)
+        return Suspect(line.number, text, time, cause, -1 if outside else self._chain, False, bare, outside)
+
+    def _add(self, suspect: Suspect) -> None:
+        if len(self._suspects) >= MAX_SUSPECTS:
+            if not self.death or suspect is self.death:
+                del self._suspects[0]
+            elif suspect.weight == "verdict":
+                self._suspects.pop()
+            else:
+                return
+        self._suspects.append(suspect)
+
+
+def _same_cause(one: Suspect, other: Suspect) -> bool:
+    if not (one.cause and other.cause) or one.outside:
+        return False
+    return one.weight == "cause" and one.cause.kind == other.cause.kind != "other"

@@ -1,0 +1,56 @@
+"""After ready: who is calling, and whether the server still answers."""
+
+from collections import deque
+from dataclasses import dataclass
+
+from phaselog.library.schema import Pattern
+
+WEDGED_AFTER = 120.0
+MAX_EPISODES = 100
+
+
+@dataclass(slots=True)
+class Trouble:
+    """Signs that the server is not answering, with nothing between them to show that it is."""
+
+    line: int
+    start: float
+    last: float
+    hint: str | None
+    sustained_since: float | None = None
+    wedged: bool = False
+    ended: float | None = None
+
+
+class Health:
+    def __init__(self) -> None:
+        self.last_seen: dict[str, float | None] = {}
+        self.open: dict[str, Trouble] = {}
+        self.past: deque[Trouble] = deque(maxlen=MAX_EPISODES)
+
+    @property
+    def wedged(self) -> bool:
+        return any(trouble.wedged for trouble in self.open.values())
+
+    def see(self, pattern: Pattern, line: int, time: float | None) -> list[Trouble]:
+        """Take a line, and return the troubles that it showed to be a wedge, or to be over."""
+        if pattern.traffic:
+            self.last_seen[pattern.traffic] = time
+        if time is None:
+            return []
+        changed = []
+        for name in pattern.clears:
+            if (trouble := self.open.pop(name, None)) and trouble.wedged:
+                trouble.ended = time
+                self.past.append(trouble)
+                changed.append(trouble)
+        if pattern.trouble and (not pattern.sustains or pattern.trouble in self.open):
+            trouble = self.open.setdefault(pattern.trouble, Trouble(line, time, time, pattern.hint))
+            trouble.last, since = time, trouble.start
+            if pattern.sustains:
+                # Such a line may be the first request after a long idle time, so it counts from itself.
+                since = trouble.sustained_since = trouble.sustained_since or time
+            if not trouble.wedged and time - since >= WEDGED_AFTER:
+                trouble.wedged = True
+                changed.append(trouble)
+        return changed

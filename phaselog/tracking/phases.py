@@ -1,0 +1,134 @@
+"""Every change of phase happens here. The markers' patterns say which; no order of phases is fixed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from phaselog.library.library import Hit
+from phaselog.library.schema import Pattern
+from phaselog.lines.line import Line
+from phaselog.tracking.ranks import Ranks
+
+MAX_SPANS = 2000
+
+
+@dataclass(slots=True)
+class OpenSpan:
+    """A span lasts until the next one starts."""
+
+    name: str
+    line: int
+    start: float | None
+    inferred: bool
+    outer: str | None = None  # the phase that a nested one interrupts
+    progress: tuple[int, int] | None = None
+    slowest_rank: str | None = None
+
+
+class Phases:
+    def __init__(self, changed: Callable[[str, OpenSpan], None]) -> None:
+        self.spans: list[OpenSpan] = []
+        self.ranks = Ranks()
+        self.marked_at: float | None = None  # the time of the last marker that counted
+        self._changed = changed
+
+    @property
+    def current(self) -> str | None:
+        return self.spans[-1].name if self.spans else None
+
+    @property
+    def effective(self) -> str | None:
+        """The phase that the run is held in: that of the ranks behind, where there are any."""
+        barrier = self.ranks.stuck()
+        return barrier.phase if barrier and self.current != "serving" else self.current
+
+    def at(self, time: float) -> str | None:
+        return next((span.name for span in reversed(self.spans) if span.start is None or span.start <= time), None)
+
+    def see(self, hit: Hit, line: Line, time: float | None) -> bool:
+        """Apply a marker, and tell whether it moved the run on."""
+        pattern = hit.pattern
+        if pattern.progress:
+            moved = self._progress(hit, pattern.progress, line, time)
+        else:
+            who = line.rank or hit.groups.get("task") or line.task
+            self.ranks.moved_on(pattern, who)
+            moved = self.ranks.leads(pattern, who, named=bool(line.rank))
+            took = _seconds(hit.groups.get("took"))
+            if pattern.begin and moved:
+                self.enter(pattern.begin, line.number, self._back(time, took), nested=pattern.nested)
+            if pattern.end:
+                moved = self._end(pattern, line, who, time, took, moved)
+            elif pattern.then and moved:
+                self.enter(pattern.then, line.number, time, inferred=True)
+        if moved:
+            self.marked_at = time
+        return moved
+
+    def enter(self, name: str, line: int, start: float | None, *, inferred: bool = False, nested: bool = False) -> None:
+        last = self.spans[-1] if self.spans else None
+        if last and last.name == name:
+            last.inferred &= inferred
+            return
+        if len(self.spans) >= MAX_SPANS and name != "serving":
+            self.spans.pop()
+        self.spans.append(OpenSpan(name, line, start, inferred, last.name if last and nested else None))
+        self._changed("phase", self.spans[-1])
+
+    def _back(self, time: float | None, took: float | None) -> float | None:
+        """The start of something that took so long, but not before the marker before it."""
+        if time is None or took is None:
+            return time
+        return time - took if self.marked_at is None else min(time, max(time - took, self.marked_at))
+
+    def _end(self, pattern: Pattern, line: Line, who: str, time: float | None, took: float | None, first: bool) -> bool:
+        last = self.spans[-1] if self.spans else None
+        within = last is not None and (last.name in pattern.ends or last.outer in pattern.ends)
+        passed = last is not None and last.inferred and last.name == pattern.then and len(self.spans) > 1
+        passed = passed and self.spans[-2].name in pattern.ends
+        if first and not within and not passed and not self.ranks.stuck(but=pattern):
+            start = self._back(time, took) if took is not None else self.marked_at
+            self.enter(pattern.ends[0], line.number, start, inferred=took is None, nested=pattern.nested)
+        ended = next((span for span in reversed(self.spans[-3:]) if span.name in pattern.ends), None)
+        if ended and line.rank and self.ranks.several(pattern):
+            ended.slowest_rank = line.rank
+        if not self.ranks.all_ended(pattern, who, ended.name if ended else pattern.ends[0]):
+            return first
+        last = self.spans[-1] if self.spans else None
+        if last and (last.name in pattern.ends or last.outer in pattern.ends):
+            self._leave(pattern, line, time)
+            return True
+        return first
+
+    def _leave(self, pattern: Pattern, line: Line, time: float | None) -> None:
+        following = (self.spans[-1].outer if pattern.nested else None) or pattern.then
+        if following:
+            self.enter(following, line.number, time, inferred=True)
+
+    def _progress(self, hit: Hit, phase: str, line: Line, time: float | None) -> bool:
+        pattern = hit.pattern
+        done, total = (_count(hit.groups.get(name)) for name in ("done", "total"))
+        if (done is None or total is None) and line.bar:
+            done, total = line.bar.done, line.bar.total
+        counts = None if done is None or total is None else (done, total)
+        recent = next((span for span in reversed(self.spans[-2:]) if span.name == phase), None)
+        if recent and counts and recent.progress == counts:
+            return False
+        start = self._back(time, line.bar.elapsed if line.bar else None)
+        self.enter(phase, line.number, start, nested=pattern.nested)
+        if counts:
+            self.spans[-1].progress = counts
+            self._changed("progress", self.spans[-1])
+            if counts[0] >= counts[1]:
+                self._leave(pattern, line, time)
+        return True
+
+
+def _seconds(text: str | None) -> float | None:
+    try:
+        return float(text) if text and 0 <= float(text) < 1e9 else None
+    except ValueError:
+        return None
+
+
+def _count(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 19 else None

@@ -1,0 +1,75 @@
+"""What a start says about itself: facts, overrides, version and launch arguments."""
+
+import re
+from collections.abc import Callable
+
+from phaselog.library.library import Hit, Library
+from phaselog.library.schema import Value
+from phaselog.model import Override
+from phaselog.text import clean
+
+MAX_OVERRIDES = 100
+MAX_ARGUMENTS_TEXT = 100_000
+_TOKEN = r"""'[^']*'|"[^"]*"|[(\[{<]|[)\]}>]|,"""
+_ARGUMENT = r"""(?s)\s*['"]?(\w+)['"]?(?:=|: )(.*)"""
+
+
+class Settings:
+    def __init__(self, library: Library, emit: Callable[..., None]) -> None:
+        self._library, self._emit = library, emit
+        self.facts: dict[str, Value] = {}
+        self.lines: dict[str, int] = {}
+        self.overrides: list[Override] = []
+        self.version: str | None = None
+        self.arguments = ""
+
+    def see(self, hit: Hit, line: int) -> bool:
+        """Take what a line states, and tell whether it was news. The first word stands, unless one replaces it."""
+        pattern, groups = hit
+        news = False
+        if "version" in groups and (self.version is None or pattern.replaces):
+            self.version = clean(groups["version"], 100)
+        self.arguments = self.arguments or groups.get("arguments", "")[:MAX_ARGUMENTS_TEXT]
+        stated: dict[str, Value] = {name: raw for name, raw in groups.items() if name in self._library.fact_types}
+        for name, raw in (pattern.facts | stated).items():
+            news |= self._set(name, raw, line, pattern.replaces)
+        if pattern.override:
+            news |= self._override(pattern.override, groups.get("value", pattern.value), line)
+        return news
+
+    def _set(self, name: str, raw: Value, line: int, replaces: bool) -> bool:
+        value = self._library.fact_value(name, raw)
+        if value is None or (name in self.facts and (not replaces or self.facts[name] == value)):
+            return False
+        self.facts[name], self.lines[name] = value, line
+        if name.startswith("_"):
+            return False
+        self._emit("fact", name=name, value=value)
+        return True
+
+    def _override(self, setting: str, raw: Value | None, line: int) -> bool:
+        value = None if raw is None else self._library.fact_value(setting, raw)
+        known = any((override.setting, override.value) == (setting, value) for override in self.overrides)
+        if known or len(self.overrides) >= MAX_OVERRIDES:
+            return False
+        self.overrides.append(Override._of(setting=setting, value=value, line=line))
+        self._emit("override", setting=setting, value=value)
+        if value is not None and setting in self._library.fact_types:
+            self._set(setting, value, line, replaces=True)
+        return True
+
+
+def parse_arguments(text: str) -> dict[str, str]:
+    """Split `a=1, b='x'` or `'a': 1, 'b': 'x'` at the commas that stand outside brackets and quotes."""
+    parts, depth, start = [], 0, 0
+    for token in re.finditer(_TOKEN, text):
+        depth += (token[0] in "([{<") - (token[0] in ")]}>")
+        if depth < 0 or (depth == 0 and token[0] == ","):
+            parts.append(text[start : token.start()])
+            start = token.end()
+        if depth < 0:
+            break
+    found = (re.fullmatch(_ARGUMENT, part) for part in parts)
+    # A secret is known by its name, so the two are cleaned together.
+    pairs = (clean(f"{each[1]}={each[2]}", 300).partition("=") for each in found if each)
+    return {name: value.strip("'") for name, _, value in pairs}
