@@ -7,7 +7,8 @@ from typing import IO, Any
 
 from phaselog.errors import InputError, NotReady
 from phaselog.library.load import PathLike, load
-from phaselog.model import Event, Run, Timeline
+from phaselog.model import Event, Run, Timeline, public_event
+from phaselog.records import is_measured
 from phaselog.sources.files import Saved
 from phaselog.sources.unit import Unit
 from phaselog.text import Duration, to_seconds
@@ -39,10 +40,10 @@ def parse(
     options.now = now
     if log is None or isinstance(log, str | os.PathLike):
         with watching([_source(log, unit, user, directory, since, all_starts)], options) as group:
-            return group.read_all()
+            return Timeline.model_validate(group.read_all())
     if unit or isinstance(log, bytes | bytearray):
         raise InputError("give a path, an open file or an iterable of lines, or else unit=; bytes go into io.BytesIO")
-    return Group([Watch(Saved.from_object(log), options)]).read_all()
+    return Timeline.model_validate(Group([Watch(Saved.from_object(log), options)]).read_all())
 
 
 def follow(
@@ -63,7 +64,7 @@ def follow(
     with watching([_source(path, unit, user, directory, since)], options) as group:
         for _ in group.turns():
             for watch in group.watches:
-                yield from watch.events()
+                yield from map(public_event, watch.events())
 
 
 def wait(
@@ -91,9 +92,10 @@ def wait(
     with watching([_source(path, unit, user, directory, None)], options) as group:
         waiter = GroupWaiter(group, seconds, new, pid)
         verdict = next(filter(None, (waiter.verdict() for _ in group.turns())))
-    if verdict.status or verdict.run is None:
-        raise NotReady(verdict.message, verdict.run, waiter.timed_out)
-    return verdict.run
+    run = verdict.run and Run.model_validate(verdict.run)
+    if verdict.status or run is None:
+        raise NotReady(verdict.message, run, waiter.timed_out)
+    return run
 
 
 def baseline_runs(baseline: Timeline | PathLike | None, patterns: Patterns = ()) -> list[Run]:
@@ -101,7 +103,7 @@ def baseline_runs(baseline: Timeline | PathLike | None, patterns: Patterns = ())
     if baseline is None:
         return []
     timeline = baseline if isinstance(baseline, Timeline) else parse(baseline, patterns=patterns)
-    runs = [run for run in timeline.runs if run.startup_seconds is not None and not run.partial]
+    runs = [run for run in timeline.runs if is_measured(run)]
     if not runs:
         name = "the baseline" if isinstance(baseline, Timeline) else f"the baseline {baseline}"
         raise InputError(f"{name} holds no whole start that became ready and has stamps")

@@ -10,7 +10,8 @@ from phaselog.errors import InputError
 from phaselog.library.library import Library
 from phaselog.library.load import PathLike, load
 from phaselog.library.schema import PHASES
-from phaselog.model import FactValue, Model, Run, Timeline, exit_code, latest_runs, worst
+from phaselog.model import Model, Timeline
+from phaselog.records import FactValue, Run, exit_code, is_measured, latest_runs, phase_seconds, worst
 from phaselog.text import Duration, clean, spell_seconds, suggestion, to_seconds
 
 DEFAULT_TOLERANCE = 0.2
@@ -117,8 +118,8 @@ class Budgets:
             else:
                 yield _finding(run, budget, None if run.partial else True, wanted, _PARTIAL if run.partial else "none")
         if self._baseline:
-            before = self._baseline.phase_seconds()
-            for part in [None, *(run.phase_seconds() if _timed(run) else ())]:
+            before = phase_seconds(self._baseline)
+            for part in [None, *(phase_seconds(run) if is_measured(run) else ())]:
                 usual = (before.get(part) if part else self._baseline.startup_seconds) or 0.0
                 limit = usual + max(self._tolerance * usual, self._slack)
                 yield _timing(run, f"baseline {part or 'startup'}", part, limit, f" (baseline {spell_seconds(usual)})")
@@ -148,15 +149,11 @@ class Budgets:
 _PARTIAL = "nothing: the log lacks the start's beginning"
 
 
-def _timed(run: Run) -> bool:
-    return run.startup_seconds is not None and not run.partial
-
-
 def _timing(run: Run, budget: str, phase: str | None, limit: float, remark: str = "") -> Finding:
     wanted = f"at most {spell_seconds(limit)}{remark}"
-    if not _timed(run):
+    if not is_measured(run):
         return _finding(run, budget, None, wanted, _PARTIAL if run.partial else "nothing: the log has no stamps")
-    seconds = (run.phase_seconds().get(phase) if phase else run.startup_seconds) or 0.0
+    seconds = (phase_seconds(run).get(phase) if phase else run.startup_seconds) or 0.0
     longest = max((span for span in run.phases if span.name == phase), key=lambda span: span.seconds or 0, default=None)
     got = spell_seconds(seconds) if longest or not phase else "0s (no such phase in this start)"
     if seconds > limit and got == spell_seconds(limit):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from phaselog.model import Model, Run
+from phaselog.records import phase_seconds
 
 ChangeKind = Literal["version", "fact", "override", "argument"]
 
@@ -37,7 +38,7 @@ class Comparison(Model):
 
 
 def compare(before: Run, after: Run) -> Comparison:
-    old, new = before.phase_seconds(), after.phase_seconds()
+    old, new = phase_seconds(before), phase_seconds(after)
     timed = all(seconds and None not in seconds.values() for seconds in (old, new))
     phases = [
         PhaseChange(

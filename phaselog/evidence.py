@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from phaselog.model import Activity
+from phaselog.records import Activity
 
 # Below this, reads and growth are a process's ordinary stirring. CPU and GPU use never count: a hung rank spins.
 WORKING_BYTES_PER_SECOND = 500_000
@@ -50,7 +50,7 @@ class Sampler:
         read = _rate([(before.read, after.read) for before, after in pairs], seconds)
         written = _rate([(before.written, after.written) for before, after in pairs], seconds)
         cpu_seconds = sum(after.cpu_seconds - before.cpu_seconds for before, after in pairs)
-        return Activity._of(
+        return Activity(
             working=max(read or 0, written or 0, growth / seconds) >= WORKING_BYTES_PER_SECOND,
             cpu_percent=round(100 * max(0.0, cpu_seconds) / seconds, 1),
             read_bytes_per_second=read,

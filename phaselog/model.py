@@ -1,29 +1,16 @@
 """The results. Their fields are the JSON format, so they are added to and never changed."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-SCHEMA_VERSION = 1
-
-FactValue = int | str
-Outcome = Literal["ready", "failed", "stopped", "incomplete"]
-State = Literal["starting", "stalled", "serving", "wedged", "failed", "stopped"]
-_M = TypeVar("_M", bound="Model")
+from phaselog.records import SCHEMA_VERSION, FactValue, Outcome, State, phase_seconds
 
 
 class Model(BaseModel):
-    # Building the validators takes longer than reading a start's log, so it waits until one is needed.
-    model_config = ConfigDict(defer_build=True, allow_inf_nan=False)
-    _all_fields: ClassVar[set[str]]
-
-    @classmethod
-    def _of(cls: type[_M], **fields: Any) -> _M:
-        """Build from values that are known to be right, without validation."""
-        if "_all_fields" not in cls.__dict__:
-            cls._all_fields = set(cls.model_fields)
-        return cls.model_construct(cls._all_fields, **fields)
+    # Validators are built on first use. They also read the plain records that phaselog makes inside.
+    model_config = ConfigDict(defer_build=True, allow_inf_nan=False, from_attributes=True)
 
 
 class Progress(Model):
@@ -140,12 +127,7 @@ class Run(Model):
 
     def phase_seconds(self) -> dict[str, float | None]:
         """Seconds per phase of the start, with repeats summed, in order of first appearance."""
-        totals: dict[str, float | None] = {}
-        for span in self.phases:
-            if span.name != "serving":
-                before = totals.get(span.name, 0.0)
-                totals[span.name] = None if span.seconds is None or before is None else round(before + span.seconds, 3)
-        return totals
+        return phase_seconds(self)
 
 
 class Timeline(Model):
@@ -173,18 +155,8 @@ class Event(Model):
         def __getattr__(self, name: str) -> Any: ...
 
 
-def latest_runs(runs: list[Run]) -> list[Run]:
-    """The last run of each source."""
-    return list({run.source: run for run in runs}.values())
-
-
-def exit_code(run: Run, live: bool = False) -> int:
-    """The exit status that stands for a run's state."""
-    if run.state == "stopped":
-        return 0 if run.outcome == "ready" and not live else 4
-    return {"serving": 0, "failed": 1, "stalled": 3, "wedged": 3, "starting": 4}[run.state]
-
-
-def worst(codes: list[int]) -> int:
-    """The exit status of several sources together."""
-    return min(codes, key=(2, 1, 3, 4, 5, 0).index, default=5)
+def public_event(record: Event) -> Event:
+    fields = dict(vars(record))
+    if fields.get("failure"):
+        fields["failure"] = Failure.model_validate(fields["failure"])
+    return Event(**fields)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
+from phaselog.core import Core
 from phaselog.errors import InputError
-from phaselog.tracker import Core
 from phaselog.tracking.run import RunState
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Observer:
             time.sleep(min(_FIRST_SAMPLE_SECONDS, self._interval))
         run.activity, self._sampled_at = self._sampler[1].sample(pids), time.monotonic()
         if run.activity and run.activity.working:
-            run.silence.worked_at = self._clock().timestamp()
+            run.silence.worked_at = self._clock().timestamp() + self._interval  # it stands until the next look
 
     def _ask_kernel(self, journal: "Journal", run: RunState, now: datetime) -> None:
         due = time.monotonic() - self._asked_kernel_at > _KERNEL_SECONDS

@@ -13,7 +13,8 @@ from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from phaselog.errors import InputError
-from phaselog.model import Model, worst
+from phaselog.model import Model
+from phaselog.records import worst
 from phaselog.text import MASK, clean, spell_seconds
 
 MAX_BODY_BYTES = 1 << 20

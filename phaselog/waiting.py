@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from phaselog.model import RestartLoop, Run, exit_code, latest_runs, worst
+from phaselog.records import RestartLoop, Run, exit_code, latest_runs, worst
 from phaselog.sources.unit import UnitState
 from phaselog.text import spell_seconds
 from phaselog.tracking.stream import Stream

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta, timezone
 from typing import TYPE_CHECKING
 
+from phaselog.core import Core, last_moment
 from phaselog.errors import InputError
 from phaselog.library.library import Library
-from phaselog.model import SCHEMA_VERSION, Event, Run, Timeline
 from phaselog.observe import Observer
+from phaselog.records import SCHEMA_VERSION, Event, Run, Timeline
 from phaselog.sources import saved_timeline
 from phaselog.sources.feed import Feed, Pause
 from phaselog.sources.files import Saved, open_log
 from phaselog.sources.unit import Unit
-from phaselog.tracker import Core, last_moment
 from phaselog.tracking.context import Context
 
 if TYPE_CHECKING:
@@ -242,7 +242,7 @@ class Group:
 
     def timeline(self, latest_only: bool = False) -> Timeline:
         timelines = [watch.timeline(latest_only) for watch in self.watches]
-        return Timeline._of(
+        return Timeline(
             schema_version=SCHEMA_VERSION,
             as_of=last_moment(each.as_of for each in timelines),
             runs=[run for each in timelines for run in each.runs],

@@ -1,5 +1,6 @@
 """The command. Each subcommand has a module of its own, which is imported only when it runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -113,7 +114,11 @@ def main() -> NoReturn:
     if "_PHASELOG_COMPLETE" in os.environ:
         cli.main(prog_name="phaselog")
     signal.signal(signal.SIGTERM, _terminate)
+    # Importing makes many objects and no garbage; collecting after each 700 would cost a tenth of a short log's time.
+    gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
-    sys.exit(_run(sys.argv[1:]))
+    status = _run(sys.argv[1:])
+    gc.freeze()  # nor is a last collection on the way out worth its time
+    sys.exit(status)

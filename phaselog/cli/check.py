@@ -9,7 +9,8 @@ from phaselog.cli import options, say
 from phaselog.cli.options import Given
 from phaselog.errors import InputError
 from phaselog.library.load import read_toml
-from phaselog.model import worst
+from phaselog.records import worst
+from phaselog.render.json import as_json
 from phaselog.render.terminal import Screen
 from phaselog.text import clean, suggestion
 from phaselog.watch import Group, watching
@@ -101,7 +102,7 @@ def _print(report: CheckReport, form: str) -> None:
 
         options.write(check_page(report))
     else:
-        options.write(options.as_json(report))
+        options.write(as_json(report))
 
 
 def _read_config(given: str | None) -> dict[str, Any]:

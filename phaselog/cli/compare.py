@@ -7,7 +7,8 @@ from phaselog.cli import options, say
 from phaselog.cli.options import Given
 from phaselog.comparison import compare
 from phaselog.errors import InputError
-from phaselog.model import exit_code, latest_runs
+from phaselog.records import exit_code, latest_runs
+from phaselog.render.json import as_json
 from phaselog.render.terminal import Screen
 from phaselog.watch import watching
 
@@ -52,7 +53,7 @@ def command(form: str, **shared: Any) -> int:
         screen = Screen.of(sys.stdout)
         screen.print(comparison_view(screen, comparison))
     elif form == "json":
-        options.write(options.as_json(comparison))
+        options.write(as_json(comparison))
     else:
         if form == "html":
             from phaselog.render.html import comparison_page

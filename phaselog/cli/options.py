@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 
 import click
 
-from phaselog.api import baseline_runs
 from phaselog.cli import say
 from phaselog.errors import InputError
 from phaselog.library.load import load, user_folders
-from phaselog.model import Model, exit_code, latest_runs, worst
+from phaselog.records import exit_code, latest_runs, worst
 from phaselog.sources.files import rotated_sets
 from phaselog.sources.unit import Unit, parse_moment
 from phaselog.text import to_seconds
@@ -95,7 +94,11 @@ class Given:
 
             if not exists(self.pid):
                 raise InputError(f"there is no process {self.pid}")
-        baseline = baseline_runs(self.baseline, self.folders)
+        baseline = []
+        if self.baseline:
+            from phaselog.api import baseline_runs
+
+            baseline = baseline_runs(self.baseline, self.folders)
         return Options(load(self.folders), self.stall_after, baseline, self.now, self.pid, **more)
 
     def sources(self, starts: int | None = 1, group_rotated: bool = True) -> list[Source]:
@@ -131,16 +134,3 @@ def write(text: str) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(text.encode(errors="replace"))
     sys.stdout.buffer.flush()
-
-
-def as_json(result: Model, indent: int | None = 2) -> str:
-    """As `model_dump_json`, without the tenth of a second that building its serializer takes."""
-    from pydantic_core import to_json
-
-    return to_json(_plain(result), indent=indent).decode() + "\n"
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, Model):
-        return {name: _plain(each) for name, each in (vars(value) | (value.__pydantic_extra__ or {})).items()}
-    return [_plain(each) for each in value] if isinstance(value, list) else value

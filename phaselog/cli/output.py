@@ -5,9 +5,10 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TextIO
 
-from phaselog.cli.options import as_json, write
-from phaselog.model import Event, Run, Timeline, latest_runs
+from phaselog.cli.options import write
+from phaselog.records import Event, Run, Timeline, latest_runs
 from phaselog.render import live, text
+from phaselog.render.json import as_json
 from phaselog.render.terminal import Screen
 from phaselog.watch import Group
 
@@ -96,5 +97,5 @@ def _events_of(timeline: Timeline) -> list[Event]:
             ("state", (run.failure and run.failure.line) or run.ready_line or told[-1][1], run.last_line_at, last)
         )
         for event, line, at, fields in told:
-            events.append(Event.model_construct(event=event, source=run.source, run=index, line=line, at=at, **fields))
+            events.append(Event(event=event, source=run.source, run=index, line=line, at=at, **fields))
     return events

@@ -6,6 +6,7 @@ import click
 from phaselog.cli import options
 from phaselog.errors import InputError
 from phaselog.probe import Server, probe
+from phaselog.render.json import as_json
 from phaselog.render.reports import probe_view
 from phaselog.render.terminal import Screen
 
@@ -32,7 +33,7 @@ def command(urls: tuple[str, ...], timeout: float, model: str | None, form: str)
         raise InputError("--timeout must be over 0 and at most a day")
     report = probe(servers(urls, timeout, model))
     if form == "json":
-        options.write(options.as_json(report))
+        options.write(as_json(report))
     else:
         screen = Screen.of(sys.stdout)
         screen.print(probe_view(screen, report))

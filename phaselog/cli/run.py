@@ -7,7 +7,7 @@ import click
 from phaselog.cli import options, say
 from phaselog.cli.options import Given
 from phaselog.cli.output import document
-from phaselog.model import Timeline
+from phaselog.records import Timeline
 from phaselog.render import text, words
 from phaselog.render.terminal import Screen
 from phaselog.supervise.supervisor import Supervisor

@@ -11,7 +11,7 @@ from phaselog.cli import options, say
 from phaselog.cli.options import Given, status_of
 from phaselog.cli.output import Display, silent_sources
 from phaselog.errors import InputError
-from phaselog.model import Timeline, latest_runs
+from phaselog.records import Timeline, latest_runs
 from phaselog.text import spell_seconds
 from phaselog.watch import Group, watching
 

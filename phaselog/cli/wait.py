@@ -6,7 +6,6 @@ import click
 from phaselog.cli import options, say
 from phaselog.cli.options import Given
 from phaselog.cli.output import Display
-from phaselog.model import Timeline
 from phaselog.waiting import GroupWaiter
 from phaselog.watch import Group, watching
 
@@ -41,7 +40,9 @@ def command(
         display = Display(group, form, waiter.runs)
 
         def finish() -> None:
-            display.finish(Timeline._of(**vars(group.timeline(latest_only=True)) | {"runs": waiter.runs()}))
+            timeline = group.timeline(latest_only=True)
+            timeline.runs = waiter.runs()
+            display.finish(timeline)
 
         verdict = None
         try:

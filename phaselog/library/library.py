@@ -55,6 +55,7 @@ class Library:
         self.prefixes: list[Prefix] = self._table("prefix")
         self.envelopes: list[Envelope] = self._table("envelope")
         self.patterns: list[Pattern] = self._table("pattern")
+        self._traffic = [pattern for pattern in self.patterns if pattern.traffic]
         self._causes: list[Cause] = self._table("cause")
         self._limits: list[Limit] = self._table("limit")
         self._hints: list[Hint] = self._table("hint")
@@ -79,7 +80,7 @@ class Library:
         added: dict[tuple[str, str], Any] = {}
         for table in TABLES:
             for entry in getattr(content, table):
-                entry.file, entry.engine = file, content.engine
+                entry.file, entry.engine, entry.built_in = file, content.engine, built_in
                 (self.entries if built_in or (table, entry.name) in self.entries else added)[table, entry.name] = entry
         # Where the first entry that fits decides, a user's own come first.
         self.entries = added | self.entries
@@ -140,8 +141,7 @@ class Library:
         return self._heeded[attention]
 
     def traffic(self, attention: Attention) -> list[Pattern]:
-        heeded = self.heeded(attention)
-        return [pattern for pattern in self.patterns if pattern.traffic and pattern in heeded]
+        return [pattern for pattern in self._traffic if pattern in self.heeded(attention)]
 
     def scanner(self, attentions: frozenset[Attention], bar_signs: list[str]) -> Scanner | None:
         """A search for every line that could matter to sources in these modes, or None if any line could."""

@@ -32,7 +32,7 @@ def load(folders: PathLike | Iterable[PathLike] = (), *, check_built_in: bool = 
 
     files = [(str(path), validate_file(str(path), read_toml(path)), False) for path in _paths(given)]
     library = Library([*_built_in_files(check_built_in), *files])
-    validate_library(library, lambda file: check_built_in or not file.startswith("patterns/"))
+    validate_library(library, check_built_in)
     return library
 
 

@@ -5,7 +5,7 @@ and all files under `patterns test`, are checked against them by pydantic in `va
 """
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, ClassVar, Literal
 
 import regex
@@ -40,6 +40,11 @@ Condition = dict[str, Value | list[Value]]
 Found = regex.Match[str]
 
 
+@cache
+def _compile(expression: str) -> regex.Pattern[str]:
+    return regex.compile(expression)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Entry:
     __pydantic_config__: ClassVar[Any] = {"extra": "forbid"}
@@ -48,6 +53,7 @@ class Entry:
 
     def __post_init__(self) -> None:
         self.file = ""
+        self.built_in = False
         self.engine: str | None = None
 
     @property
@@ -64,6 +70,7 @@ class Rule(Entry):
     examples: list[str] = field(default_factory=list)
     counterexamples: list[str] = field(default_factory=list)
     literals: list[str] = field(default_factory=list)
+    foreign: bool = False
 
     @cached_property
     def needles(self) -> list[str]:
@@ -72,12 +79,14 @@ class Rule(Entry):
 
     @cached_property
     def compiled(self) -> regex.Pattern[str]:
-        return regex.compile(self.match)
+        return _compile(self.match)
 
     def search(self, text: str, start: int = 0, *, anchored: bool = False, using: str = "") -> Found | None:
-        expression = regex.compile(using) if using else self.compiled
+        expression = _compile(using) if using else self.compiled
+        # Timing a match costs more than the match, and the built-in expressions are tested to take linear time.
+        timeout = None if self.built_in else MATCH_SECONDS
         try:
-            return (expression.match if anchored else expression.search)(text, start, timeout=MATCH_SECONDS)
+            return (expression.match if anchored else expression.search)(text, start, timeout=timeout)
         except TimeoutError:
             raise PatternError(
                 f"{self.file}: {self.id}: the expression ran for over {MATCH_SECONDS:g} s on one line; "
@@ -89,6 +98,7 @@ class Rule(Entry):
 class Prefix(Rule):
     """Text that a wrapper or a logger puts before each message."""
 
+    first: str = ""
     wrapper: bool = False
     glued: bool = False
     program: str = ""

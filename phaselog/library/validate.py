@@ -1,6 +1,5 @@
 """Checks pattern files. Each complaint names the file, the entry and the remedy."""
 
-from collections.abc import Callable
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -62,10 +61,10 @@ def validate_file(file: str, data: dict[str, Any]) -> PatternFile:
     return content
 
 
-def validate_library(library: Library, wanted: Callable[[str], bool]) -> None:
-    """Check what the entries of the wanted files refer to: phases, groups, facts and other entries."""
+def validate_library(library: Library, built_in_too: bool) -> None:
+    """Check what the entries refer to: phases, groups, facts and other entries."""
     for entry in library.entries.values():
-        if wanted(entry.file) and (problem := _problem(library, entry)):
+        if (built_in_too or not entry.built_in) and (problem := _problem(library, entry)):
             raise PatternError(f"{entry.file}: {entry.id}: {problem}")
     for name, engine in library.engines.items():
         if problem := _unknown("engine", engine.includes, list(library.engines)):

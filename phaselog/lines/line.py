@@ -31,7 +31,7 @@ class Line:
     task: str = ""
     bar: Bar | None = None
     aside: bool = False  # it only precedes a glued message, and may be the prefix of an unknown wrapper
-    unfinished: bool = False  # a wrapper says that the next line continues it
+    unfinished: bool | None = None  # whether the next line continues it, where its wrapper splits long ones
     arrived: datetime | None = None
 
     def sibling(self) -> "Line":

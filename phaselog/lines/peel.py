@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Container
 from typing import Any
 
 from phaselog.library.library import QUOTE, Library
@@ -24,16 +25,33 @@ def printable(text: str) -> str:
     return text if text.isprintable() else _ESCAPES.sub("", text).encode(errors="replace").decode()
 
 
+class _ByFirst(dict[str, list[Prefix]]):
+    """The prefixes that may begin with a character. In a prefix's `first`, 0 stands for a digit and a for a letter."""
+
+    def __init__(self, prefixes: list[Prefix]) -> None:
+        self._prefixes = prefixes
+
+    def __missing__(self, char: str) -> list[Prefix]:
+        kind = "0" if char.isdigit() else "a" if char.isalpha() else char
+        fitting = [each for each in self._prefixes if not each.first or char in each.first or kind in each.first]
+        if char.isascii():
+            self[char] = fitting
+        return fitting
+
+
 class Peeler:
     def __init__(self, library: Library) -> None:
         self._envelopes = library.envelopes
-        self._wrappers = [prefix for prefix in library.prefixes if prefix.wrapper]
-        self._loggers = [prefix for prefix in library.prefixes if not prefix.wrapper]
-        self._glued = [prefix for prefix in self._loggers if prefix.glued]
+        self._wrappers = _ByFirst([prefix for prefix in library.prefixes if prefix.wrapper])
+        self._loggers = _ByFirst([prefix for prefix in library.prefixes if not prefix.wrapper])
+        self._glued = [prefix for prefix in library.prefixes if prefix.glued and not prefix.wrapper]
         self.taken: list[Prefix | Envelope] | None = None  # set to a list, it records what is taken off
 
-    def unwrap(self, line: Line, text: str) -> str:
-        """Take off the wrappers, however they nest, noting on `line` what they tell."""
+    def unwrap(self, line: Line, text: str, continued: Container[str] = ()) -> str:
+        """Take off the wrappers, however they nest, noting on `line` what they tell.
+
+        It stops at a part of a line: one that is unfinished, or that continues the last line of one of these sources.
+        """
         for _ in range(MAX_LAYERS):
             inner = self._open_envelope(line, text) if text.startswith("{") else None
             if inner is None:
@@ -41,7 +59,7 @@ class Peeler:
             if inner is None:
                 break
             text = inner
-            if line.unfinished:
+            if line.unfinished or (line.unfinished is not None and line.source in continued):
                 break
         return text
 
@@ -76,9 +94,9 @@ class Peeler:
             line.aside = end < len(text)
         return end
 
-    def _strip(self, prefixes: list[Prefix], line: Line, text: str) -> str | None:
+    def _strip(self, prefixes: _ByFirst, line: Line, text: str) -> str | None:
         head = text[:_PREFIX_REACH]
-        for prefix in prefixes:
+        for prefix in prefixes[text[:1]]:
             if _may_match(prefix, head) and (found := prefix.search(text, anchored=True)) and found.end():
                 groups = found.groupdict()
                 if self.taken is not None:
@@ -99,7 +117,7 @@ class Peeler:
                 _note_record(line, envelope, record)
                 if self.taken is not None:
                     self.taken.append(envelope)
-                line.unfinished = envelope.newline_ends and not message.endswith("\n")
+                line.unfinished = not message.endswith("\n") if envelope.newline_ends else None
                 return printable(message if line.unfinished else message.rstrip("\r\n"))
         return None
 
@@ -115,16 +133,16 @@ def _note(line: Line, prefix: Prefix, groups: dict[str, Any]) -> None:
     _note_stamp(line, stamps.from_groups(groups), prefix.id, prefix.wrapper)
     line.program = line.program or prefix.program
     for name, value in groups.items():
-        if not value:
+        if name == "partial":
+            line.unfinished = bool(value)
+        elif not value:
             continue
-        if name == "source":
+        elif name == "source":
             line.source = f"{line.source}/{value}" if line.source else value
         elif name == "rank":
             line.rank = prefix.rank.replace("{}", value)
         elif name == "pid":
             line.pid = line.pid or _number(value)
-        elif name == "partial":
-            line.unfinished = True
         elif name in ("host", "task", "level"):
             setattr(line, name, value)
 

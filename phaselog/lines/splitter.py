@@ -60,7 +60,7 @@ class Splitter:
         if self._buffer or self._segments:
             self._end_line()
         for line, text in self._unfinished.values():
-            line.unfinished = False
+            line.unfinished = None
             self._release(self._messages(line, self._peeler.unwrap(line, text)))
             self._start_line()
         self._unfinished.clear()
@@ -95,7 +95,7 @@ class Splitter:
         else:
             first, text = self._unwrap()
             self._first = self._first or first
-            if first.unfinished or (self._unfinished and first.source in self._unfinished):
+            if first.unfinished or first.source in self._unfinished:
                 first, text = self._join(first, text)
             lines = self._messages(first, text)[self._delivered :] if not first.unfinished else []
             if first.wrapped:
@@ -108,12 +108,12 @@ class Splitter:
     def _unwrap(self) -> tuple[Line, str]:
         text = printable(self._buffer.decode(errors="replace"))
         line = Line(self.number, arrived=self.arrived)
+        inner = self._peeler.unwrap(line, text, self._unfinished)
         # A later segment has wrappers of its own only in a file whose lines all end in a bare carriage return.
-        inner = self._peeler.unwrap(line, text)
         if self._first and not (line.wrapped or line.source):
             line = self._first.sibling()
             line.arrived, line.unfinished = self.arrived, self._first.unfinished
-            inner = f"\r{inner}" if line.unfinished else inner
+            inner = f"\r{text}" if line.unfinished or line.source in self._unfinished else inner
         return line, inner
 
     def _join(self, line: Line, text: str) -> tuple[Line, str]:
@@ -124,7 +124,7 @@ class Splitter:
             if len(self._unfinished) < MAX_UNFINISHED:
                 self._unfinished[line.source] = head, text
             return line, ""
-        line.number = head.number
+        line.number, line.unfinished = head.number, None
         return line, self._peeler.unwrap(line, text)
 
     def _messages(self, first: Line, text: str) -> list[Line]:

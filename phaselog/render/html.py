@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import jinja2
 
-from phaselog.model import Run, Span
+from phaselog.records import Run, Span, phase_seconds
 from phaselog.render import words
 from phaselog.text import spell_seconds
 
@@ -38,7 +38,7 @@ class PhaseRow:
 
 
 def _rows(run: Run, axis: float) -> dict[str, PhaseRow]:
-    rows = {name: PhaseRow(name, seconds) for name, seconds in run.phase_seconds().items()}
+    rows = {name: PhaseRow(name, seconds) for name, seconds in phase_seconds(run).items()}
     starts, offset = [span.start_line for span in run.phases], 0.0
     offsets = []
     for span in run.phases:

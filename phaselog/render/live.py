@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from phaselog.model import Event, Run
+from phaselog.records import Event, Run
 from phaselog.render import text, words
 from phaselog.render.terminal import Row, Screen
 

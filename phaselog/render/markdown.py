@@ -3,7 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
-from phaselog.model import Run
+from phaselog.records import Run, phase_seconds
 from phaselog.render import words
 from phaselog.render.reports import MARKS, check_summary
 from phaselog.text import spell_seconds
@@ -38,7 +38,7 @@ def runs_page(runs: list[Run]) -> str:
         whole = words.elapsed(run)
         rows = [
             [name, spell_seconds(seconds), f"{seconds / whole:.0%}" if whole and seconds is not None else ""]
-            for name, seconds in run.phase_seconds().items()
+            for name, seconds in phase_seconds(run).items()
         ]
         parts += [_table(["phase", "time", "share"], rows, (1, 2))] if rows else []
         parts += ["\n".join(f"- **{label}** {_escape(text)}" for label, text, _ in words.notes(run))]

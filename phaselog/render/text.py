@@ -1,8 +1,8 @@
 """The views for a terminal: one run, several sources, every start, and a line for each event."""
 
-import os
+from typing import cast
 
-from phaselog.model import Event, Failure, Run, Stall, latest_runs
+from phaselog.records import Event, Failure, Run, Stall, is_measured, latest_runs, phase_seconds
 from phaselog.render import words
 from phaselog.render.terminal import Row, Screen, table
 from phaselog.text import count_of, spell_seconds
@@ -55,7 +55,7 @@ def run_view(screen: Screen, run: Run) -> list[Row]:
 
 def _waterfall(screen: Screen, run: Run) -> list[Row]:
     """A row for each phase. Its repeats are summed, and each is drawn where it fell."""
-    totals, whole = run.phase_seconds(), words.elapsed(run)
+    totals, whole = phase_seconds(run), words.elapsed(run)
     cells = max(8, screen.width - _NAME_WIDTH - _REMARK_WIDTH - 17)
     drawn: dict[str, list[str]] = {name: [" "] * cells for name in totals}
     offset = 0.0
@@ -113,9 +113,7 @@ def overview(screen: Screen, runs: list[Run]) -> list[Row]:
     """A row for each source, then what holds the group back."""
     short = {run.source: run.source.rpartition("/")[2] for run in runs}
     if len(set(short.values())) < len(short):
-        short = {
-            source: source.removeprefix(os.path.commonprefix(list(short)).rpartition("/")[0] + "/") for source in short
-        }
+        short = {source: source for source in short}
     behind = sorted((run for run in runs if run.state != "serving"), key=lambda run: words.tone(run) != "bad")
     head: Row = [
         (f"{len(runs) - len(behind)} of {len(runs)} ready", f"strong {words.tone(behind[0] if behind else runs[0])}")
@@ -163,9 +161,9 @@ def all_starts(screen: Screen, runs: list[Run]) -> list[Row]:
         *table(screen, cells, frozenset([0, 4])),
     ]
     for source in dict.fromkeys(run.source for run in runs):
-        timed = [run for run in runs if run.source == source and run.startup_seconds is not None and not run.partial]
+        timed = [run for run in runs if run.source == source and is_measured(run)]
         samples: dict[str, list[float]] = {}
-        for name, seconds in (item for run in timed for item in run.phase_seconds().items()):
+        for name, seconds in (item for run in timed for item in phase_seconds(run).items()):
             samples.setdefault(name, []).append(seconds or 0.0)
         if timed:
             samples["whole start"] = [run.startup_seconds or 0.0 for run in timed]
@@ -188,7 +186,7 @@ def event_line(event: Event, with_source: bool) -> Row | None:
     elif event.event == "override":
         text = f"override {event.setting} = {event.value} (line {event.line})"
     elif event.event == "stall":
-        stall = Stall._of(**{name: getattr(event, name) for name in Stall.model_fields})
+        stall = cast(Stall, event)  # it has a stall's fields
         behind = f"; behind: {', '.join(stall.ranks_behind)}" if stall.ranks_behind else ""
         text = f"{words.stall_label(stall)} {words.stall(stall)}{behind}"
     elif event.event == "state":

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Protocol
 
-CHUNK = 1 << 21
+CHUNK = 1 << 22
 
 
 class Pause(Enum):

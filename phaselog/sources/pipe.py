@@ -13,6 +13,7 @@ from phaselog.sources.feed import CHUNK, Pause
 from phaselog.sources.files import unreadable
 
 DRY_SECONDS = 0.5
+_PIPE_BYTES = 1 << 20
 
 
 class Pipe:
@@ -24,7 +25,7 @@ class Pipe:
         self._last_data: float | None = None
         self.live = False
         with suppress(AttributeError, OSError):  # a larger buffer means fewer, larger reads; only Linux has it
-            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, 1 << 20)
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def read(self) -> bytes | Pause:
         try:
@@ -40,11 +41,11 @@ class Pipe:
             self.live |= self._may_turn_live and dry
             return Pause.DRAINED if self.live else b""
         first = self._last_data is None
-        parts = [os.read(self._descriptor, CHUNK)]
+        parts = [os.read(self._descriptor, _PIPE_BYTES)]
         size = len(parts[0])
         # One large block is far quicker to read than its pieces.
-        while parts[-1] and size < CHUNK // 2 and self._ready(0.05 if first and size < MAGIC_BYTES else 0):
-            parts.append(os.read(self._descriptor, CHUNK))
+        while parts[-1] and size < CHUNK and self._ready(_patience(size, first)):
+            parts.append(os.read(self._descriptor, min(_PIPE_BYTES, CHUNK - size)))
             size += len(parts[-1])
         data, self._last_data = b"".join(parts), time.monotonic()
         if first and format_of(data):
@@ -70,3 +71,8 @@ class Pipe:
     def close(self) -> None:
         if self._descriptor:
             os.close(self._descriptor)
+
+
+def _patience(size: int, first: bool) -> float:
+    """How long to wait for more: enough to tell a format by, or to let a producer in full flow catch up."""
+    return 0.05 if first and size < MAGIC_BYTES else 0.002 if size >= 1 << 16 else 0.0

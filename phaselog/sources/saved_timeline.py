@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from phaselog.errors import InputError
-from phaselog.model import SCHEMA_VERSION, Timeline
+from phaselog.records import SCHEMA_VERSION, Timeline
 from phaselog.text import clean
 
 MAX_BYTES = 1 << 28
@@ -20,6 +20,8 @@ def looks_like_one(head: bytes) -> bool:
 def load(name: str, content: bytes) -> Timeline:
     from pydantic import ValidationError
 
+    from phaselog import model
+
     try:
         data = _cleaned(json.loads(content))
     except (ValueError, RecursionError) as error:
@@ -31,7 +33,7 @@ def load(name: str, content: bytes) -> Timeline:
     if version != SCHEMA_VERSION:
         raise InputError(f"{name}: not a saved timeline: it has no valid schema_version")
     try:
-        return Timeline.model_validate(data)
+        return model.Timeline.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{name}: not a valid timeline: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None

@@ -20,12 +20,13 @@ class Tail:
         self.notes: list[str] = []
         self._older = read_files(paths[:-1], self.notes)
         self._file: io.FileIO | None = None
-        self._last = b""  # the bytes just before the position; if they change, the file was rewritten
+        self._first = self._last = b""  # the two ends of what has been read; if either changes, the file was rewritten
         if not may_be_missing or os.path.lexists(self.name):
             self._file = open_log(self.name)
             if format_of(os.pread(self._file.fileno(), MAGIC_BYTES, 0)):
                 self._older = read_files(paths, self.notes)
                 self._file.seek(0, os.SEEK_END)
+                self._first = os.pread(self._file.fileno(), _REMEMBERED, 0)
 
     def read(self) -> bytes | Pause:
         try:
@@ -43,10 +44,11 @@ class Tail:
         # One read takes both what was seen and what is new, so that no truncation can fall between the two.
         size = CHUNK if os.fstat(self._file.fileno()).st_size > position else 0
         data = os.pread(self._file.fileno(), len(self._last) + size, position - len(self._last))
-        if not data.startswith(self._last):
+        if not data.startswith(self._last) or os.pread(self._file.fileno(), len(self._first), 0) != self._first:
             return self._truncated(position)
         if data := data[len(self._last) :]:
             self._file.seek(len(data), os.SEEK_CUR)
+            self._first += data[: _REMEMBERED - len(self._first)]
             self._last = (self._last + data[-_REMEMBERED:])[-_REMEMBERED:]
             return data
         return self._successor(position)
@@ -54,18 +56,18 @@ class Tail:
     def _truncated(self, position: int) -> bytes | Pause:
         """Start again from the top, after fetching from the rotated copy what was written since the last read."""
         assert self._file
-        last, self._last = self._last, b""
+        self._older = self._rest_of_copy(self._first, position, self._last)
+        self._first = self._last = b""
         self._file.seek(0)
-        self._older = self._rest_of_copy(position, last)
         return next(self._older)
 
-    def _rest_of_copy(self, position: int, last: bytes) -> Iterator[bytes | Pause]:
+    def _rest_of_copy(self, first: bytes, position: int, last: bytes) -> Iterator[bytes | Pause]:
         path = Path(self.name)
         for copy in sorted(path.parent.iterdir()):
             if copy.name.startswith(path.stem) and copy != path and copy.is_file() and os.access(copy, os.R_OK):
                 with io.FileIO(copy) as file:
                     file.seek(position - len(last))
-                    if file.read(len(last)) == last:
+                    if file.read(len(last)) == last and os.pread(file.fileno(), len(first), 0) == first:
                         yield from iter(lambda: file.read(CHUNK), b"")
                         break
         yield Pause.REPLACED
@@ -81,7 +83,7 @@ class Tail:
         if os.path.samestat(named, held) or held.st_size > position or not named.st_size:
             return Pause.DRAINED
         self._file.close()
-        self._file, self._last = None, b""
+        self._file, self._first, self._last = None, b"", b""
         return Pause.REPLACED
 
     def written_at(self) -> datetime | None:

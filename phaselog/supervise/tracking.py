@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 
-from phaselog.model import Run, Timeline
+from phaselog.core import Core
 from phaselog.observe import Observer
+from phaselog.records import Run, Timeline
 from phaselog.supervise.notify import Notifier
 from phaselog.supervise.outlets import Message
-from phaselog.tracker import Core
 from phaselog.watch import Options
 
 _STATUS_SECONDS = 2.0

@@ -38,7 +38,7 @@ class Clock:
         elif not stamp.uptime:
             self._learn(stamp)
         time = self._on_axis(stamp)
-        origin = (line.stamped_by, "", "") if line.wrapped else (line.stamped_by, line.rank, line.task)
+        origin = ("", "", "") if line.wrapped else (line.stamped_by, line.rank, line.task)
         if starting and line.monotonic is not None:
             time = self._without_steps(time, line.monotonic)
         elif starting and not stamp.uptime:

@@ -5,7 +5,7 @@ from datetime import date
 from typing import Any
 
 from phaselog.library.library import Library
-from phaselog.model import Run
+from phaselog.records import Run
 from phaselog.tracking.silence import QUIET_AFTER
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from phaselog.library.schema import Value
-from phaselog.model import Estimate, RestartLoop, Run, Span
+from phaselog.records import Estimate, RestartLoop, Run, Span, is_measured, phase_seconds
 
 COMPARED_STARTS = 5
 _REMEMBERED = 100
@@ -14,14 +14,14 @@ _WIDENING = 2.0
 
 class History:
     def __init__(self, baseline: Iterable[Run] = ()) -> None:
-        self._baseline = [run for run in baseline if _usable(run)]
+        self._baseline = [run for run in baseline if is_measured(run)]
         self._good: deque[Run] = deque(maxlen=_REMEMBERED)
         self.loop: RestartLoop | None = None  # the failures in a row so far, from one on
         self.engine: str | None = None
 
     def add(self, run: Run) -> None:
         self.loop, self.engine = self.loop_with(run), run.engine
-        if _usable(run):
+        if is_measured(run):
             self._good.append(run)
 
     def loop_with(self, run: Run) -> RestartLoop | None:
@@ -29,7 +29,7 @@ class History:
         if run.outcome != "failed":
             return None
         phase, kind, before = run.phase, run.failure.kind if run.failure else None, self.loop
-        return RestartLoop._of(
+        return RestartLoop(
             starts=before.starts + 1 if before else 1,
             phase=phase if not before or before.phase == phase else None,
             kind=kind if not before or before.kind == kind else None,
@@ -47,7 +47,7 @@ class History:
     def widened(self, limit: float, phase: str, engine: str | None, facts: dict[str, Value]) -> float:
         """Earlier starts can show that a phase takes long, but never that it must be quick: caches may be cold now."""
         earlier = [*self._baseline, *self._like(engine, facts)]
-        return max([limit, *(_WIDENING * (run.phase_seconds().get(phase) or 0.0) for run in earlier)])
+        return max([limit, *(_WIDENING * (phase_seconds(run).get(phase) or 0.0) for run in earlier)])
 
     def estimate(
         self, engine: str | None, facts: dict[str, Value], spans: list[Span], silent: float
@@ -64,20 +64,16 @@ class History:
         if not earlier:
             if by_bar is None:
                 return None
-            return Estimate._of(seconds_left=None, phase_seconds_left=by_bar, usual_phase_seconds=None, starts=0)
+            return Estimate(seconds_left=None, phase_seconds_left=by_bar, usual_phase_seconds=None, starts=0)
         splits = [_split(run, spans) for run in earlier]
         usual, after = (_median([split[index] for split in splits]) for index in (0, 1))
         in_phase = max(0.0, usual - elapsed) if by_bar is None else by_bar
-        return Estimate._of(
+        return Estimate(
             seconds_left=round(in_phase + after, 1),
             phase_seconds_left=round(in_phase, 1),
             usual_phase_seconds=round(usual, 1) or None,
             starts=len(earlier),
         )
-
-
-def _usable(run: Run) -> bool:
-    return run.startup_seconds is not None and not run.partial
 
 
 def _split(earlier: Run, spans: list[Span]) -> tuple[float, float]:

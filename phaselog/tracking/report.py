@@ -2,9 +2,9 @@
 
 from datetime import datetime
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from phaselog.model import Failure, Progress, Run, Span, Stall
+from phaselog.records import Failure, Progress, Run, Span, Stall
 from phaselog.text import clean
 from phaselog.tracking.health import WEDGED_AFTER, Trouble
 from phaselog.tracking.settings import parse_arguments
@@ -19,7 +19,6 @@ class Reporter:
         self._run = run
         self._told_state: tuple[str, Failure | None] = ("starting", None)
         self._told_gap: tuple[int, bool] | None = None
-        self._arguments: dict[str, str] = {}
 
     def emit(self, event: str, time: float | None = None, **fields: Any) -> None:
         run = self._run
@@ -50,8 +49,7 @@ class Reporter:
             fields = {"state": state, "outcome": run.outcome, "phase": run.phases.effective, "failure": failure}
             self.emit("state", run.time_at(now), startup_seconds=self._startup_seconds(), **fields)
 
-    def snapshot(self, now: datetime | None, detailed: bool = True) -> Run:
-        """The run at a moment. Only a detailed one has the excerpt and the arguments, which are bulky."""
+    def snapshot(self, now: datetime | None, with_arguments: bool = True) -> Run:
         run, to_datetime = self._run, self._run.clock.to_datetime
         gap = run.open_gap(now)
         end = run.ended_time if run.over and run.ended_time is not None else run.time_at(None if run.over else now)
@@ -62,12 +60,10 @@ class Reporter:
         troubles = [*run.health.past, *run.health.open.values()]
         stalls += [self._wedge(trouble, end) for trouble in troubles if trouble.wedged]
         facts = {name: value for name, value in run.settings.facts.items() if not name.startswith("_")}
-        if detailed and not self._arguments:
-            self._arguments = parse_arguments(run.settings.arguments)
         estimate = None
         if run.state(gap) == "starting":
             estimate = run.history.estimate(run.engine, facts, spans, gap.seconds if gap else 0.0)
-        result = Run._of(
+        result = Run(
             source=run.source,
             engine=run.engine,
             version=run.settings.version,
@@ -92,12 +88,12 @@ class Reporter:
             estimate=estimate,
             activity=run.activity if run.starting else None,
             restart_loop=None,
-            arguments=dict(self._arguments) if detailed else {},
-            fact_lines={name: run.settings.lines[name] for name in facts} if detailed else {},
-            excerpt={line: clean(text, 300) for line, text in sorted(run.excerpt.items())} if detailed else {},
+            arguments=parse_arguments(run.settings.arguments) if with_arguments else {},
+            fact_lines={name: run.settings.lines[name] for name in facts},
+            excerpt={line: clean(text, 300) for line, text in sorted(run.excerpt.items())},
         )
         loop = run.history.loop if run.starting else run.history.loop_with(result)
-        result.__dict__["restart_loop"] = loop if loop and loop.starts > 1 else None
+        result.restart_loop = loop if loop and loop.starts > 1 else None
         return result
 
     def _timed(self) -> bool:
@@ -107,7 +103,7 @@ class Reporter:
 
     def _startup_seconds(self) -> float | None:
         run = self._run
-        if run.ready_time is None or run.first_time is None or not self._timed():
+        if run.ready_time is None or run.first_time is None or len(run.phases.spans) < 2 or not self._timed():
             return None
         return round(run.ready_time - run.first_time, 3)
 
@@ -121,13 +117,13 @@ class Reporter:
                 start = run.phases.spans[index].start if index else None
                 edges[index] = edge = 0.0 if start is None else min(edge, round(max(0.0, start - run.first_time), 3))
         return [
-            Span._of(
+            Span(
                 name=span.name,
                 start_line=span.line,
                 started_at=None if start is None else run.clock.to_datetime((run.first_time or 0.0) + start),
                 seconds=None if start is None or stop is None or span.name == "serving" else round(stop - start, 3),
                 inferred=span.inferred,
-                progress=span.progress and Progress._of(done=span.progress[0], total=span.progress[1]),
+                progress=span.progress and Progress(done=span.progress[0], total=span.progress[1]),
                 slowest_rank=span.slowest_rank and clean(span.slowest_rank),
             )
             for span, (start, stop) in zip(run.phases.spans, pairwise(edges), strict=True)
@@ -135,12 +131,12 @@ class Reporter:
 
     def _stall(self, gap: Gap) -> Stall:
         run = self._run
-        kind = "no_progress" if gap.heartbeats else "silence"
+        kind: Literal["no_progress", "silence"] = "no_progress" if gap.heartbeats else "silence"
         hint = None
         if not gap.resolved:
             advice = run.context.library.stall_hint(run.engine, gap.phase, "ranks_behind" if gap.ranks_behind else kind)
             hint = " ".join(filter(None, (run.clue, advice))) or None
-        return Stall._of(
+        return Stall(
             kind=kind,
             level="stalled" if gap.stalled else "quiet",
             phase=gap.phase,
@@ -154,7 +150,7 @@ class Reporter:
         )
 
     def _wedge(self, trouble: Trouble, end: float | None) -> Stall:
-        return Stall._of(
+        return Stall(
             kind="wedged",
             level="stalled",
             phase="serving",
@@ -174,4 +170,4 @@ class Reporter:
         kind = suspect.cause.kind if suspect.cause else "other"
         hint = suspect.cause.hint if suspect.cause else None
         hint = hint or run.context.library.failure_hint(run.engine, run.phases.current, kind)
-        return Failure._of(kind=kind, line=suspect.line or None, message=clean(suspect.text), hint=hint)
+        return Failure(kind=kind, line=suspect.line or None, message=clean(suspect.text), hint=hint)

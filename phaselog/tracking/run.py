@@ -6,7 +6,7 @@ from typing import Any
 from phaselog.library.library import Attention, Hit
 from phaselog.library.schema import Pattern, holds
 from phaselog.lines.line import Line
-from phaselog.model import Activity, Outcome, State
+from phaselog.records import Activity, Outcome, State
 from phaselog.tracking.clock import Clock
 from phaselog.tracking.context import Context
 from phaselog.tracking.faults import Faults

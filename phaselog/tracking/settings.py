@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
 from phaselog.library.library import Hit, Library
 from phaselog.library.schema import Value
-from phaselog.model import Override
+from phaselog.records import Override
 from phaselog.text import clean
 
 MAX_OVERRIDES = 100
@@ -52,13 +53,14 @@ class Settings:
         known = any((override.setting, override.value) == (setting, value) for override in self.overrides)
         if known or len(self.overrides) >= MAX_OVERRIDES:
             return False
-        self.overrides.append(Override._of(setting=setting, value=value, line=line))
+        self.overrides.append(Override(setting=setting, value=value, line=line))
         self._emit("override", setting=setting, value=value)
         if value is not None and setting in self._library.fact_types:
             self._set(setting, value, line, replaces=True)
         return True
 
 
+@lru_cache(maxsize=64)
 def parse_arguments(text: str) -> dict[str, str]:
     """Split `a=1, b='x'` or `'a': 1, 'b': 'x'` at the commas that stand outside brackets and quotes."""
     parts, depth, start = [], 0, 0

@@ -11,10 +11,11 @@ from datetime import datetime
 
 from phaselog.library.library import Attention, Hit
 from phaselog.lines.line import Line
-from phaselog.model import Run
+from phaselog.records import Run
 from phaselog.text import clean
 from phaselog.tracking.context import Context
 from phaselog.tracking.run import RunState
+from phaselog.tracking.settings import parse_arguments
 from phaselog.tracking.stream import Stream
 
 MAX_RUNS = 20_000
@@ -28,6 +29,7 @@ _IDLE: Attention = ("idle", None)
 class _Slot:
     run: RunState | Run | None
     order: tuple[int, int]
+    arguments: str = ""  # of a frozen run; they take long to split, so that waits until they are asked for
 
 
 class Sources:
@@ -78,6 +80,8 @@ class Sources:
                 if run.engine is None and run.starting and not run.partial and recognised:
                     continue  # a supervisor's start, whose server turned up under another name
                 run = run.report.snapshot(now or self._replay_now(run))
+            elif run and slot.arguments:
+                run.arguments = parse_arguments(slot.arguments)
             if run:
                 runs.append(run)
         return runs
@@ -112,12 +116,13 @@ class Sources:
     def _retire(self, stream: Stream, state: RunState) -> None:
         """Freeze a run that another has followed. Only the latest few keep their bulky details."""
         self._detailed.append(state.index)
-        self._slots[state.index].run = frozen = state.report.snapshot(None)
+        self._slots[state.index].run = frozen = state.report.snapshot(None, with_arguments=False)
+        self._slots[state.index].arguments = state.settings.arguments
         stream.history.add(frozen)
         if len(self._detailed) > DETAILED_RUNS:
             slot = self._slots.get(self._detailed.popleft())
-            if slot and isinstance(slot.run, Run):
-                slot.run = Run._of(**vars(slot.run) | {"arguments": {}, "fact_lines": {}, "excerpt": {}})
+            if slot and slot.run and not isinstance(slot.run, RunState):
+                slot.arguments, slot.run.arguments, slot.run.fact_lines, slot.run.excerpt = "", {}, {}, {}
 
     def _new_stream(self, line: Line) -> Stream | None:
         if len(self.streams) >= MAX_SOURCES:

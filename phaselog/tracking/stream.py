@@ -66,7 +66,7 @@ class Stream:
             return self._launched(line, hits, launch)
         if any(hit.pattern.supervisor and (hit.pattern.stop or hit.pattern.fault) for hit in hits):
             self._launch, self._launching = None, False
-        opener = min((each for each in patterns if each.opens_run), key=lambda each: not each.start, default=None)
+        opener = min((each for each in patterns if each.opens_run), key=_vagueness, default=None)
         if opener and self._begins_run(opener, line):
             self._open(opener.engine, line)
             if opener.start in ("first", "early"):
@@ -197,3 +197,8 @@ class Stream:
                 before = time
             kept.append(lead)
         return [lead for lead in kept[:-1] if not launch or lead.number > launch.number]
+
+
+def _vagueness(pattern: Pattern) -> tuple[bool, bool, bool]:
+    """Of the patterns that one line matches, the one that says most about its start and its engine decides."""
+    return pattern.start != "first", pattern.start is None, pattern.engine is None

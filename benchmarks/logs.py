@@ -1,0 +1,159 @@
+"""Writes the benchmark's logs from a seed."""
+
+import random
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+
+ZERO = datetime(2026, 2, 19, 20, 40)
+READY_SECONDS = 440
+READY = "The server is fired up and ready to roll!"
+CAUSE = "torch.AcceleratorError: CUDA error: an illegal memory access was encountered"
+WRAPPERS = {
+    "plain": "",
+    "journalctl": "{:%b %d %H:%M:%S} gpu1 python3[4242]: ",
+    "kubectl": "{:%Y-%m-%dT%H:%M:%S}.123456789Z ",
+}
+
+Entry = tuple[int, str]  # seconds after ZERO, and the line with {stamp} where the engine puts one
+
+
+def start(ranks: int = 8, shards: int = 83) -> Iterator[Entry]:
+    """An SGLang start of 440 s."""
+
+    def each(second: int, message: str) -> Iterator[Entry]:
+        return ((second, f"[{{stamp}} TP{rank}] {message}") for rank in range(ranks))
+
+    unused = ", ".join(f"option_{number}=None" for number in range(300))
+    yield (
+        0,
+        f"[{{stamp}}] server_args=ServerArgs(model_path='/m/big', kv_cache_dtype='auto', tp_size={ranks}, {unused})",
+    )
+    yield from each(9, "Init torch distributed begin.")
+    yield from each(13, "Init torch distributed ends. mem usage=1.05 GB")
+    yield from each(14, "Load weight begin. avail mem=93.10 GB")
+    yield from each(15, "Using CompressedTensorsWNA16MarlinMoEMethod")
+    for done in range(shards + 1):
+        took = 72 * done // shards
+        bar = f"{100 * done // shards:3}% Completed | {done}/{shards} [{took // 60:02}:{took % 60:02}<00:00,  1.14it/s]"
+        yield 15 + took, f"\rLoading safetensors checkpoint shards: {bar}"
+    yield from each(410, "Load weight end. type=BigForCausalLM, dtype=torch.bfloat16, avail mem=30.1 GB")
+    yield from each(411, "KV Cache is allocated. #tokens: 780820, K size: 9.1 GB, V size: 9.1 GB")
+    yield from each(411, "Memory pool end. avail mem=9.95 GB")
+    yield from each(412, "Capture cuda graph begin. This can take up to several minutes.")
+    yield from each(434, "Capture cuda graph end. Time elapsed: 22.10 s.")
+    yield 435, "[{stamp} TP0] max_total_num_tokens=780820, chunked_prefill_size=8192, context_len=40960, x=1"
+    yield 436, "[{stamp}] INFO:     Uvicorn running on http://0.0.0.0:30000 (Press CTRL+C to quit)"
+    yield READY_SECONDS, f"[{{stamp}}] {READY}"
+
+
+def crash(second: int) -> Iterator[Entry]:
+    yield second, "[{stamp} TP3] Scheduler hit an exception: Traceback (most recent call last):"
+    yield second, '  File "/opt/sglang/srt/managers/scheduler.py", line 2700, in run_scheduler_process'
+    yield second, CAUSE
+    yield second, "[{stamp}] SIGQUIT received. signum=None, frame=None. It usually means one child failed."
+
+
+def traffic(rng: random.Random) -> str:
+    roll, number = rng.random(), rng.randrange
+    if roll < 0.35:
+        return f"[{{stamp}} TP0] Decode batch, #running-req: {number(1, 64)}, #token: {number(10**6)}, token usage: 0.{number(99):02}, cuda graph: True, gen throughput (token/s): {number(20, 4000)}.{number(99):02}, #queue-req: 0,"
+    if roll < 0.65:
+        return f"[{{stamp}} TP0] Prefill batch, #new-seq: {number(1, 8)}, #new-token: {number(65, 8192)}, #cached-token: {number(4096)}, token usage: 0.{number(99):02}, #running-req: {number(64)}, #queue-req: 0,"
+    if roll < 0.95:
+        return f'[{{stamp}}] INFO:     10.0.{number(9)}.{number(255)}:{number(30000, 60000)} - "POST /v1/chat/completions HTTP/1.1" 200 OK'
+    if roll < 0.99:
+        return f'[{{stamp}}] INFO:     10.0.0.1:{number(30000, 60000)} - "GET /health HTTP/1.1" 200 OK'
+    return rng.choice(
+        [
+            "[{stamp}] WARNING:  Invalid HTTP request received.",
+            "[{stamp} TP0] KV cache pool is full. Retract requests. #retracted_reqs: 1, #new_token_ratio: 0.09 -> 0.51",
+            "[{stamp}] Error in request: The input is longer than the context length of the model.",
+        ]
+    )
+
+
+def nccl(rng: random.Random) -> str:
+    rank, pid = rng.randrange(8), rng.randrange(4000, 4100)
+    return f"gpu1:{pid}:{pid + 200} [{rank}] NCCL INFO Channel {rng.randrange(32):02}/0 : {rank}[{rank}] -> {(rank + 1) % 8}[{(rank + 1) % 8}] via P2P/CUMEM"
+
+
+def something_else(rng: random.Random) -> str:
+    if rng.random() < 0.5:
+        return f"{{stamp}},{rng.randrange(999):03} INFO [train.loop] step {rng.randrange(10**6)} loss {rng.random():.4f} lr 3e-05 grad_norm {rng.random():.3f}"
+    return f'10.0.{rng.randrange(9)}.{rng.randrange(255)} - - [{{stamp}}] "GET /static/{rng.getrandbits(48):x}.js HTTP/1.1" 200 {rng.randrange(99999)} "-" "Mozilla/5.0"'
+
+
+def render(entries: Iterator[Entry], wrapper: str = "plain", offset: int = 0) -> str:
+    lines = []
+    for second, line in entries:
+        moment = ZERO + timedelta(seconds=second + offset)
+        lines.append(WRAPPERS[wrapper].format(moment) + line.replace("{stamp}", f"{moment:%F %T}") + "\n")
+    return "".join(lines)
+
+
+def flood(kind: object, size: int, wrapper: str, second: int, seed: int) -> Iterator[tuple[int, bytes]]:
+    """About `size` bytes of one kind of line, a second's worth at a time."""
+    rng = random.Random(seed)
+    pool = ["".join(f"{{prefix}}{kind(rng)}\n" for _ in range(200)) for _ in range(256)]
+    while size > 0:
+        second += 1
+        moment = ZERO + timedelta(seconds=second)
+        text = rng.choice(pool).replace("{prefix}", WRAPPERS[wrapper].format(moment))
+        data = text.replace("{stamp}", f"{moment:%F %T}").encode()
+        size -= len(data)
+        yield second, data
+
+
+def serving(size: int, wrapper: str = "plain", seed: int = 1) -> Iterator[bytes]:
+    """A start, mixed traffic and a late crash."""
+    yield render(start(), wrapper).encode()
+    second = READY_SECONDS
+    for second, data in flood(traffic, size, wrapper, READY_SECONDS, seed):  # noqa: B007
+        yield data
+    yield render(crash(second), wrapper).encode()
+
+
+def never_ready(size: int, wrapper: str = "plain") -> Iterator[bytes]:
+    yield render((entry for entry in start() if entry[0] <= 9), wrapper).encode()
+    yield from (data for _, data in flood(nccl, size, wrapper, 9, 2))
+
+
+def foreign(size: int) -> Iterator[bytes]:
+    return (data for _, data in flood(something_else, size, "plain", 0, 3))
+
+
+def restart_loop(starts: int) -> Iterator[bytes]:
+    failing = [*(entry for entry in start(ranks=1) if entry[0] <= 14), *crash(15)]
+    return (render(iter(failing), offset=30 * number).encode() for number in range(starts))
+
+
+def many_sources(sources: int) -> Iterator[bytes]:
+    lines = render(start(ranks=1, shards=4)).split("\n")[:-1]
+    return ("".join(f"llm-{number}  | {line}\n" for number in range(sources)).encode() for line in lines)
+
+
+def journal_export(starts: int, entries_each: int) -> Iterator[bytes]:
+    """A unit's journal in the export format: `starts` starts, each with its traffic."""
+    rng = random.Random(4)
+    pool = [traffic(rng) for _ in range(5000)]
+    for number in range(starts):
+        invocation, offset = f"{number + 1:032x}", number * (READY_SECONDS + entries_each // 100 + 60)
+        manager = f"_PID=1\nUNIT=llm.service\nINVOCATION_ID={invocation}\nMESSAGE_ID=39f53479d3a045ac8e11786248231fbf\n"
+        own = f"_PID=4242\nSYSLOG_IDENTIFIER=python3\n_SYSTEMD_UNIT=llm.service\n_SYSTEMD_INVOCATION_ID={invocation}\n"
+        begun = [(0, manager, "Started llm.service - LLM."), *((second, own, line) for second, line in start())]
+        served = ((READY_SECONDS + index // 100, own, rng.choice(pool)) for index in range(entries_each - len(begun)))
+        for index, (second, fields, line) in enumerate([*begun, *served]):
+            moment = ZERO + timedelta(seconds=second + offset)
+            micros = int(moment.timestamp()) * 10**6 + index % 10**6
+            message = line.replace("{stamp}", f"{moment:%F %T}").encode()
+            head = f"__REALTIME_TIMESTAMP={micros}\n__MONOTONIC_TIMESTAMP={micros - 17 * 10**14}\n_BOOT_ID={'b' * 32}\n{fields}"
+            yield head.encode() + b"MESSAGE\n" + len(message).to_bytes(8, "little") + message + b"\n\n"
+
+
+def write(path: Path, pieces: Iterator[bytes]) -> Path:
+    if not path.exists():
+        with path.with_suffix(".part").open("wb") as file:
+            file.writelines(pieces)
+        path.with_suffix(".part").rename(path)
+    return path

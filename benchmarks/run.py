@@ -1,0 +1,214 @@
+"""Times phaselog beside its peers, checks its answers, and prints the tables of docs/performance.md.
+
+Usage: python benchmarks/run.py [FOLDER [PART...]]
+
+FOLDER (default .cache/benchmarks) takes about 4 GB. The parts are serving, floods, short, journal, memory, growth, idle.
+"""
+
+import compileall
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import logs
+import psutil
+
+import phaselog
+from phaselog.library.load import load
+
+GB = 10**9
+PHASELOG = shlex.quote(str(Path(sys.executable).with_name("phaselog")))
+JOURNAL_REMOTE = "/lib/systemd/systemd-journal-remote"
+FOLDER = Path(sys.argv[1] if len(sys.argv) > 1 else ".cache/benchmarks").absolute()
+
+
+def timed(*commands: str, rounds: int = 5) -> list[float]:
+    """The best wall time of each command, taking turns, so that all meet the same machine."""
+    best = [float("inf")] * len(commands)
+    for _ in range(rounds):
+        for index, command in enumerate(commands):
+            began = time.perf_counter()
+            # Not /dev/null: grep stops at its first match when it writes there.
+            with (FOLDER / "out").open("wb") as out:
+                subprocess.run(command, shell=True, stdout=out, stderr=subprocess.DEVNULL, cwd=FOLDER)
+            best[index] = min(best[index], time.perf_counter() - began)
+    return best
+
+
+def runs_of(command: str) -> list[dict]:
+    done = subprocess.run(f"{command} --format json", shell=True, capture_output=True, cwd=FOLDER)
+    return json.loads(done.stdout)["runs"]
+
+
+def require(holds: bool, what: str) -> None:
+    if not holds:
+        sys.exit(f"wrong answer: {what}")
+
+
+def require_crash(command: str, path: Path) -> None:
+    (run,) = runs_of(command)
+    line = int(subprocess.run(["grep", "-anF", logs.CAUSE, path], capture_output=True).stdout.partition(b":")[0])
+    right = run["startup_seconds"] == logs.READY_SECONDS and run["last_request_at"] and run["last_health_at"]
+    require(right and (run["failure"]["kind"], run["failure"]["line"]) == ("cuda_error", line), command)
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*titles: str) -> None:
+    print()
+    row(*titles)
+    row(*["---"] * len(titles))
+
+
+def short_log() -> Path:
+    lines = b"".join(logs.serving(1)).split(b"\n")
+    return logs.write(FOLDER / "short.log", iter([b"\n".join([*lines[:296], *lines[-5:]])]))
+
+
+def serving() -> None:
+    markers = load().scanner(frozenset([("serving", "sglang")]), []).needles
+    (FOLDER / "markers").write_bytes(b"\n".join(markers) + b"\n")
+    (FOLDER / "few").write_bytes(b"\n".join(markers[:12]) + b"\n")  # few enough for rg's fastest search
+    short_log()
+    heading(
+        f"1 GB serving log, {len(markers)} markers",
+        "phaselog",
+        "less a 300-line log",
+        "rg",
+        "ratio",
+        "rg, 12 markers",
+        "grep",
+    )
+    for wrapper, piped in (("plain", False), ("plain", True), ("journalctl", True), ("kubectl", True)):
+        path = logs.write(FOLDER / f"{wrapper}.log", logs.serving(GB, wrapper))
+        tools = (PHASELOG, "rg -a -n -F -f markers", "rg -a -n -F -f few", "LC_ALL=C grep -a -n -F -f markers")
+        ours, rg, few, grep = (f"cat {path.name} | {tool}" if piped else f"{tool} {path.name}" for tool in tools)
+        require_crash(ours, path)
+        whole, short, theirs, best = timed(ours, f"{PHASELOG} short.log", rg, few)
+        net, label = whole - short, f"{wrapper}, {'piped' if piped else 'file'}"
+        figures = (f"{whole:.2f} s", f"{net:.2f} s, {1000 / net:,.0f} MB/s", f"{theirs:.2f} s", f"{net / theirs:.2f}x")
+        row(label, *figures, f"{best:.2f} s", f"{timed(grep, rounds=1)[0]:.1f} s")
+
+
+def floods() -> None:
+    heading("100 MB", "phaselog, whole process", "lnav -n")
+    for name, label, pieces, phases in (
+        ("nccl", "never ready (NCCL_DEBUG=INFO)", logs.never_ready(GB // 10), ["distributed_init"]),
+        ("nccl-kubectl", "the same under kubectl", logs.never_ready(GB // 10, "kubectl"), ["distributed_init"]),
+        ("foreign", "something else", logs.foreign(GB // 10), []),
+        ("tenth", "serving", logs.serving(GB // 10), ["serving"]),
+    ):
+        command = f"{PHASELOG} {logs.write(FOLDER / f'{name}.log', pieces).name}"
+        require([run["phase"] for run in runs_of(command)] == phases, command)
+        (seconds,) = timed(command)
+        lnav = f"HOME=. lnav -n -c ':filter-in fired up|hit an exception' {name}.log"
+        theirs = f"{timed(lnav, rounds=1)[0]:.1f} s" if shutil.which("lnav") else "not installed"
+        row(label, f"{seconds:.2f} s, {100 / seconds:.0f} MB/s", theirs)
+
+
+def short() -> None:
+    require_crash(f"{PHASELOG} short.log", short_log())
+    imports = f"{shlex.quote(sys.executable)} -c 'import pydantic, click, regex'"
+    text, as_json, floor = timed(f"{PHASELOG} short.log", f"{PHASELOG} short.log --format json", imports, rounds=20)
+    heading("300 lines, whole process", "phaselog", "importing pydantic, click and regex", "ratio")
+    for label, seconds in (("text", text), ("json", as_json)):
+        row(label, f"{seconds * 1000:.0f} ms", f"{floor * 1000:.0f} ms", f"{seconds / floor:.2f}x")
+
+
+def journal() -> None:
+    (FOLDER / "no-systemd").mkdir(exist_ok=True)
+    (FOLDER / "no-systemd/systemd.py").write_text("raise ImportError\n")
+    heading("a million entries", "systemd-python", "journalctl -o json", "`journalctl -u UNIT`")
+    for starts in (1000, 20, 1):
+        folder = FOLDER / f"journal-{starts}"
+        if not folder.exists():
+            folder.mkdir()
+            export = logs.write(FOLDER / "export", logs.journal_export(starts, 10**6 // starts))
+            subprocess.run([JOURNAL_REMOTE, "-o", folder / "llm.journal", export], check=True, capture_output=True)
+            export.unlink()
+        ours = f"{PHASELOG} -D {folder.name} -u llm"
+        commands = ours, f"PYTHONPATH=no-systemd {ours}"
+        for command in commands:
+            (run,) = runs_of(command)
+            require(run["state"] == "serving" and round(run["startup_seconds"]) == logs.READY_SECONDS, command)
+        times = timed(*commands, f"journalctl -D {folder.name} -u llm > /dev/null", rounds=2)
+        row(f"{starts} starts" if starts > 1 else "all of one start", *(f"{seconds:.2f} s" for seconds in times))
+
+
+def memory() -> None:
+    heading("piped", "peak memory")
+    for size in (1, 10):
+        with subprocess.Popen(f"exec {PHASELOG}", shell=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            process.stdin.writelines(logs.serving(size * GB))
+            process.stdin.flush()
+            peak = int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+            require(b"cuda_error" in process.communicate()[0], f"{size} GB piped")
+        row(f"{size} GB", f"{peak * 1024 / 1e6:.0f} MB")
+
+
+def growth() -> None:
+    heading("grows in", "small", "time", "large", "time", "ratio")
+    short_log()
+    for name, sizes, make, right in (
+        ("MB", (100, 1000), lambda size: logs.serving(size * 10**6), lambda runs, _: runs[0]["failure"]),
+        (
+            "ranks",
+            (102, 1024),
+            lambda ranks: iter([logs.render(logs.start(ranks)).encode()]),
+            lambda runs, _: runs[0]["ready_line"],
+        ),
+        ("starts", (1000, 10000), logs.restart_loop, lambda runs, size: runs[-1]["restart_loop"]["starts"] == size),
+        (
+            "sources",
+            (100, 1000),
+            logs.many_sources,
+            lambda runs, size: sum(bool(run["ready_line"]) for run in runs) == size,
+        ),
+    ):
+        names = [f"{name}-{size}.log" for size in sizes] if name != "MB" else ["tenth.log", "plain.log"]
+        commands = [
+            f"{PHASELOG} {logs.write(FOLDER / file, make(size)).name}" for file, size in zip(names, sizes, strict=True)
+        ]
+        for command, size in zip(commands, sizes, strict=True):
+            require(right(runs_of(command), size), command)
+        *times, floor = timed(*commands, f"{PHASELOG} short.log", rounds=3)
+        small, large = (seconds - floor for seconds in times)
+        row(name, f"{sizes[0]:,}", f"{small:.2f} s", f"{sizes[1]:,}", f"{large:.2f} s", f"{large / small:.1f}x")
+
+
+def idle() -> None:
+    heading("following an idle log for 30 s", "share of a core")
+    lines = logs.render(logs.start()).split("\n")
+    for label, length, command, on_terminal in (
+        ("serving, redirected", len(lines), "-f", False),
+        ("starting, `wait`, redirected", 100, "wait", False),
+        ("starting, live view", 100, "-f", True),
+    ):
+        (FOLDER / "idle.log").write_text("\n".join(lines[:length]) + "\n")
+        near, far = os.openpty()
+        out = far if on_terminal else subprocess.DEVNULL
+        with psutil.Popen(
+            f"TERM=xterm exec {PHASELOG} {command} idle.log", shell=True, cwd=FOLDER, stdout=out
+        ) as process:
+            drain = subprocess.Popen(["cat"], stdin=near, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+            time.sleep(3)
+            before = sum(process.cpu_times()[:2])
+            time.sleep(30)
+            row(label, f"{(sum(process.cpu_times()[:2]) - before) / 30:.2%}")
+            process.kill()
+            drain.kill()
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    compileall.compile_dir(Path(phaselog.__file__).parent, quiet=1)  # as pip does on installing
+    parts = {part.__name__: part for part in (serving, floods, short, journal, memory, growth, idle)}
+    for name in sys.argv[2:] or parts:
+        parts[name]()

@@ -1,0 +1,12 @@
+"""JSON, as `model_dump_json` writes it, of models and of the plain records that stand in for them."""
+
+import json
+from datetime import datetime
+
+
+def as_json(result: object, indent: int | None = 2) -> str:
+    return json.dumps(result, indent=indent, ensure_ascii=False, default=_plain) + "\n"
+
+
+def _plain(value: object) -> object:
+    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else vars(value)

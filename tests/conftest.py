@@ -1,0 +1,107 @@
+import os
+import sys
+from contextlib import suppress
+from itertools import count
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+from support import ROOT, Background, Journal, need
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("PHASELOG_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"skipped, where nothing may be: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_settings(tmp_path_factory):
+    """Neither the user's patterns nor their terminal's settings reach the tests."""
+    os.environ.update(XDG_CONFIG_HOME=str(tmp_path_factory.mktemp("config")), LC_ALL="C.UTF-8")
+    for name in ("NO_COLOR", "COLUMNS", "NOTIFY_SOCKET", "PHASELOG_API_KEY"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture
+def background(tmp_path):
+    started, numbers = [], count()
+
+    def launch(*args, **options):
+        folder = tmp_path / f"background-{next(numbers)}"
+        folder.mkdir()
+        started.append(Background(folder, args, **options))
+        return started[-1]
+
+    yield launch
+    for each in started:
+        with suppress(psutil.Error):
+            for child in psutil.Process(each.process.pid).children(recursive=True):
+                child.kill()
+        each.process.kill()
+        each.process.communicate()
+
+
+@pytest.fixture
+def journal(tmp_path):
+    need("journalctl", "systemd")
+    return Journal(tmp_path / "journal")
+
+
+@pytest.fixture(params=["systemd-python", "journalctl"])
+def backend(request, tmp_path, monkeypatch):
+    """Makes phaselog, here and in its subprocesses, read the journal in one of its two ways."""
+    if request.param == "systemd-python":
+        pytest.importorskip("systemd.journal", reason="needs systemd-python (the journal extra)")
+    else:
+        (tmp_path / "hidden").mkdir()
+        (tmp_path / "hidden/systemd.py").write_text("raise ImportError\n")
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path / "hidden"), prepend=os.pathsep)
+        for name in ("systemd", "systemd._reader"):
+            monkeypatch.setitem(sys.modules, name, None)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    """The command of a real llama-server with a model of random weights, lacking only its port."""
+    server = need("llama-server", "conda-forge's llama.cpp", ROOT / ".cache/llama/bin/llama-server")
+    import gguf
+    import numpy
+
+    path = tmp_path_factory.mktemp("model") / "tiny.gguf"
+    writer, size, random = gguf.GGUFWriter(path, "llama"), 32, numpy.random.default_rng(7)
+    vocabulary = {"<unk>": "UNKNOWN", "<s>": "CONTROL", "</s>": "CONTROL"} | {
+        f"<0x{n:02X}>": "BYTE" for n in range(256)
+    }
+    for setting, value in {
+        "context_length": 512,
+        "embedding_length": size,
+        "feed_forward_length": size,
+        "block_count": 1,
+        "head_count": 1,
+        "layer_norm_rms_eps": 1e-5,
+        "tokenizer_model": "llama",
+        "token_list": list(vocabulary),
+        "token_scores": [0.0] * len(vocabulary),
+        "token_types": [gguf.TokenType[kind] for kind in vocabulary.values()],
+    }.items():
+        getattr(writer, f"add_{setting}")(value)
+    square = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    for names, shape in (
+        (["token_embd", "output"], (len(vocabulary), size)),
+        (["output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"], (size,)),
+        ([f"blk.0.{name}" for name in square], (size, size)),
+    ):
+        for name in names:
+            writer.add_tensor(f"{name}.weight", random.standard_normal(shape, dtype=numpy.float32) / 50)
+    for step in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file, writer.close):
+        step()
+    return [server, "-m", str(path), "--host", "127.0.0.1", "--port"]

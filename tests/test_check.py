@@ -1,0 +1,136 @@
+"""`check` and `compare`."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+from support import cli, fixture, start
+
+import phaselog
+
+SLOW, FASTER, RESTART = map(fixture, ("incident-3-slow", "incident-3-faster", "incident-4-restart"))
+FACTS = ["tp_size=4", "kv_cache_tokens=780820", "kv_cache_dtype=bf16"]
+
+
+def expecting(facts):
+    return [word for fact in facts for word in ("--expect", fact)]
+
+
+def test_incident_4s_facts_in_one_command():
+    assert cli("check", RESTART, *expecting(FACTS)).returncode == 0
+    for index, wrong in enumerate(["tp_size=8", "kv_cache_tokens=780821", "kv_cache_dtype=fp8_e4m3"]):
+        done = cli("check", RESTART, *expecting([*FACTS[:index], wrong, *FACTS[index + 1 :]]))
+        assert (done.returncode, done.stdout.count("FAIL")) == (1, 1)
+    assert "wanted fp8_e4m3, got bfloat16" in done.stdout and "Using KV cache dtype: torch.bfloat16" in done.stdout
+
+
+def test_incident_3_against_a_faster_start():
+    done = cli("check", SLOW, "--baseline", FASTER, "--format", "json")
+    breached = [each["budget"] for each in json.loads(done.stdout)["findings"] if each["status"] == "breached"]
+    assert (done.returncode, breached) == (1, ["baseline startup", "baseline weight_processing"])
+    assert cli("check", FASTER, "--baseline", SLOW).returncode == 0
+    compared = json.loads(cli("compare", FASTER, SLOW, "--format", "json").stdout)
+    assert (compared["change"], compared["explained_by"]) == (222, "weight_processing")
+    assert [(each["kind"], each["name"], each["before"], each["after"]) for each in compared["changes"]] == [
+        ("fact", "kv_cache_tokens", "801240", "780820"),
+        ("argument", "mem_fraction_static", "0.9", "0.88"),
+    ]
+    assert "most of all in weight_processing (-3m38s)" in cli("compare", SLOW, FASTER).stdout
+
+
+def test_compare_takes_one_logs_last_two_starts():
+    assert (
+        json.loads(cli("compare", "--format", "json", stdin=start(0, 99) + start(200, 10) + start(400, 50)).stdout)[
+            "change"
+        ]
+        == 40
+    )
+    done = cli("compare", SLOW)
+    assert (done.returncode, "only one start" in done.stderr) == (2, True)
+    done = cli("compare", SLOW, fixture("sglang-oom-in-capture"))
+    assert (done.returncode, "never became ready" in done.stdout) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "status"),
+    [
+        ("incident-3-slow", "--max-startup 490 --max-phase weight_loading=72 --max-phase download=0", 0),
+        ("incident-3-slow", "--max-startup 489", 1),
+        ("vllm-v1-tp2", "--max-phase kv_cache=3", 1),
+        (
+            "vllm-v1-tp2",
+            "--expect version>=0.9 --expect engine=vllm --expect model=Coder-32B-AWQ --expect tp_size!=1",
+            0,
+        ),
+        (
+            "incident-3-slow",
+            "--expect kv_cache_tokens>=780,820 --expect shards<=83 --expect kv_cache_dtype=torch.bfloat16",
+            0,
+        ),
+        ("incident-3-slow", "--expect kv_cache_tokens>=780821", 1),
+        ("incident-3-slow", "--expect model=K2.5", 1),
+        ("incident-3-slow", "--forbid-override kv_cache_dtype", 0),
+        ("sglang-auto-becomes-fp8", "--forbid-override kv_cache_dtype", 1),
+        ("incident-3-slow", "--max-phase weight_lodaing=1h", 2),
+        ("incident-3-slow", "--forbid-override kv_dtype", 2),
+        ("incident-3-slow", "--expect tp_sise=4", 2),
+        ("incident-3-slow", "--expect tp_size=four", 2),
+        ("incident-3-slow", "--expect model>=4", 2),
+        ("incident-3-slow", "--expect role=decode --max-startup 1", 2),
+        ("incident-3-slow", "--tolerance 20", 2),
+        ("llama.cpp-without-stamps", "--max-startup 1h", 2),
+        ("incident-4-nccl-hang", "--max-startup 1h", 4),
+        ("incident-2-decode-wedged", "--max-startup 1h", 3),
+        ("vllm-cpu-engine-killed", "--max-startup 1h", 1),
+        ("none-web-app", "--max-startup 1h", 5),
+    ],
+)
+def test_statuses(name, options, status):
+    assert cli("check", fixture(name), *options.split()).returncode == status
+
+
+@pytest.mark.parametrize(
+    "budget", [{"max_startup": "1h"}, {"max_phase": {"launch": 99}}, {"forbid_override": "dtype"}, {"baseline": SLOW}]
+)
+def test_a_partial_log_passes_no_budget_that_needs_its_beginning(budget):
+    assert phaselog.check(start().split("\n")[1:], **budget).status == 2
+
+
+def test_noise_passes_by_either_tolerance():
+    def status(before, after, **options):
+        return phaselog.check(
+            start(load=after).split("\n"), baseline=phaselog.parse(start(load=before).split("\n")), **options
+        ).status
+
+    assert [status(7, 16), status(7, 18), status(7, 9, slack=1), status(505, 600), status(505, 600, tolerance=0.1)] == [
+        0,
+        1,
+        1,
+        0,
+        1,
+    ]
+
+
+def test_the_library_suits_an_assertion():
+    report = phaselog.check(RESTART, expect={"tp_size": 8})
+    assert not report
+    assert "expect tp_size breached: wanted 8, got 4 (line 1: server_args=" in str(report)
+
+
+def test_settings_come_from_phaselog_toml_and_flags_win(tmp_path):
+    (tmp_path / "phaselog.toml").write_text(
+        '[check]\nmax-startup = "1m"\nexpect = { tp_size = 8, shards = ">=8" }\n', encoding="utf-16"
+    )
+    assert cli("check", RESTART, cwd=tmp_path).stdout.count("FAIL") == 2
+    assert cli("check", RESTART, "--max-startup", "2m", "--expect", "tp_size=4", cwd=tmp_path).returncode == 0
+    (tmp_path / "phaselog.toml").write_text("max_statrup = 5")
+    done = cli("check", RESTART, cwd=tmp_path)
+    assert (done.returncode, "did you mean max_startup" in done.stderr) == (2, True)
+
+
+def test_junit_and_markdown():
+    options = ["check", RESTART, "--max-startup", "1", "--expect", "tp_size=4", "--expect", "role=decode", "--format"]
+    suite = ElementTree.fromstring(cli(*options, "junit").stdout).find("testsuite")
+    assert [suite.get(name) for name in ("tests", "failures", "errors")] == ["4", "1", "1"]
+    assert suite.find("testcase/failure").get("message") == "wanted at most 1s, got 1m20s"
+    assert "| max-startup | at most 1s | 1m20s |" in cli(*options, "markdown").stdout

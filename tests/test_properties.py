@@ -1,0 +1,167 @@
+"""What must hold for any input."""
+
+import json
+import random
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import LOGS, READY, TODAY, arguments, at, lines_of, sg, start, track, vl
+from test_fixtures import PLAIN, WRAPPERS
+
+import phaselog
+from phaselog.tracking import skim
+
+logs = st.sampled_from(LOGS)
+any_line = st.sampled_from(sorted({line for path in LOGS for line in lines_of(path.stem) if len(line) < 600}))
+
+
+def fed(pieces, read_in_full=0):
+    tracker = phaselog.Tracker(today=TODAY)
+    tracker._core.skimmer.read_in_full = read_in_full
+    events = [event for piece in pieces for event in tracker.feed(piece)] + tracker.close()
+    return tracker.timeline(), events
+
+
+def cut(data, places):
+    edges = [0, *sorted(int(place * len(data)) for place in places), len(data)]
+    return [data[low:high] for low, high in zip(edges, edges[1:], strict=False)]
+
+
+@given(logs, st.lists(st.floats(0, 1), max_size=30), st.sampled_from(["utf-8", "utf-16"]))
+def test_any_chunking_gives_the_same_timeline_and_events(path, places, encoding):
+    data = path.read_bytes().decode().encode(encoding)
+    assert fed(cut(data, places)) == fed([data], sys.maxsize)
+
+
+@pytest.mark.parametrize("wrapper", [None, "kubectl --timestamps", "compose", "json-file", "cri in parts"])
+@pytest.mark.parametrize("name", ["incident-3-slow", "vllm-v1-tp2"])
+def test_one_byte_at_a_time(name, wrapper):
+    data = "".join(line + "\n" for line in WRAPPERS.get(wrapper, list)(lines_of(name))).encode()
+    assert fed([data[index : index + 1] for index in range(len(data))]) == fed([data])
+
+
+def assert_sound(timeline):
+    json.dumps(timeline.model_dump(mode="json"), allow_nan=False)
+    for run in timeline.runs:
+        seconds = [span.seconds for span in run.phases if span.seconds is not None]
+        assert all(each >= 0 for each in seconds + [stall.seconds for stall in run.stalls])
+        if run.startup_seconds is not None:
+            assert sum(seconds) == pytest.approx(run.startup_seconds, abs=0.01)
+        lines = [span.start_line for span in run.phases]
+        assert lines == sorted(lines)
+        assert (run.failure is not None) == (run.state == "failed")
+
+
+@given(
+    st.lists(st.binary(max_size=200) | any_line.map(str.encode) | st.sampled_from([b"\n", b"\r", b"{", b"\xff\xfe"]))
+)
+def test_arbitrary_bytes_never_raise(pieces):
+    assert_sound(fed(pieces)[0])
+
+
+@given(st.lists(any_line, max_size=80))
+def test_spans_add_up_for_any_lines_in_any_order(lines):
+    assert_sound(track("\n".join(lines), at(0)))
+
+
+@given(logs, st.randoms(use_true_random=False))
+def test_spans_add_up_with_lines_lost_cut_and_swapped(path, rng):
+    lines = [line[: rng.choice([80, 9999, 9999])] for line in lines_of(path.stem) if rng.random() < 0.8]
+    for index in range(1, len(lines)):
+        if rng.random() < 0.2:
+            lines[index - 1 : index + 1] = lines[index], lines[index - 1]
+    assert_sound(track("\n".join(lines)))
+
+
+@pytest.mark.parametrize("path", LOGS, ids=lambda path: path.stem)
+def test_no_prefix_before_the_ready_line_is_ready(path):
+    lines = lines_of(path.stem)
+    ready = next((run.ready_line for run in track(path.read_bytes()).runs if run.ready_line), len(lines) + 1)
+    for length in range(ready):
+        assert all(run.outcome != "ready" for run in track("\n".join(lines[:length])).runs), length
+
+
+def flood(rng, seconds, kind):
+    """Some hundreds of lines that change nothing but the time, now and then after a gap."""
+    for _ in range(rng.randrange(600)):
+        seconds += rng.choice([0, 0, 0, 1]) + 90 * (rng.random() < 0.004)
+        yield seconds, rng.choices(*zip(*kind, strict=True))[0]
+
+
+STARTING = [
+    ("gpu1:7:7 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P", 60),
+    ("{sg}loaded another layer", 30),
+    ("", 3),
+    ('{sg}INFO:     1.2.3.4:5 - "GET /health HTTP/1.1" 503 x', 0.2),
+]
+SERVING = [
+    ("{sg}Decode batch, #running-req: 3, #token: 9, gen throughput (token/s): 99.00, #queue-req: 0,", 10),
+    ("{sg}Decode batch, #running-req: 1, #token: 9, gen throughput (token/s): 0.10, #queue-req: 0,", 5),
+    ('INFO:     1.2.3.4:5 - "POST /v1/completions HTTP/1.1" 200 OK', 10),
+    ('INFO:     1.2.3.4:5 - "GET /health HTTP/1.1" 200 OK', 1),
+    ('INFO:     1.2.3.4:5 - "GET /metrics HTTP/1.1" 200 OK', 60),
+    ("{sg}Health check failed. Server couldn't get a response from detokenizer", 0.2),
+    ("{sg}Receive: obj=GenerateReqInput(text='\"POST /v1/x SIGQUIT received')", 0.2),
+]
+
+
+def long_log(rng):
+    seconds, lines = 0, []
+    for _ in range(2):
+        for marker, kind in (
+            ("server_args=ServerArgs(model_path='/m', tp_size=1)", STARTING),
+            ("Load weight begin.", STARTING),
+            (READY, SERVING),
+        ):
+            lines.append(sg(seconds, marker))
+            for seconds, line in flood(rng, seconds, kind):  # noqa: B020
+                lines.append(sg(seconds, line[4:]) if line.startswith("{sg}") else line + "\n")
+        lines += [sg(seconds, "Scheduler hit an exception: x"), "KeyError: 1\n"] * (rng.random() < 0.5)
+    return [line[:-1] for line in lines]
+
+
+@pytest.mark.parametrize("wrapper", [None, "compose", "srun --label", "json-file", "two sources"])
+@pytest.mark.parametrize("seed", range(4))
+def test_the_fast_path_gives_what_reading_every_line_gives(seed, wrapper, monkeypatch):
+    rng = random.Random(seed)
+    if wrapper == "two sources":
+        sides = [[f"{name}  | {line}" for line in reversed(long_log(rng))] for name in ("a-1", "b-1")]
+        lines = [rng.choice([side for side in sides if side]).pop() for _ in range(sum(map(len, sides)))]
+    else:
+        lines = WRAPPERS.get(wrapper, list)(long_log(rng))
+    data = "".join(line + "\n" for line in lines).encode()
+    skipped, skip = [], skim.Skimmer._skip
+    monkeypatch.setattr(skim.Skimmer, "_skip", lambda *args: skipped.append(skip(*args)))
+    assert fed(cut(data, [rng.random() for _ in range(3)]))[0] == fed([data], sys.maxsize)[0]
+    assert skipped
+
+
+@pytest.mark.parametrize("wrapper", ["journalctl", "kubectl --timestamps", "journalctl -o json", "cri in parts", "Ray"])
+def test_every_fixture_is_found_behind_a_long_serving_run(wrapper):
+    serving = (start() + sg(60, 'INFO:     1.2.3.4:5 - "POST /generate HTTP/1.1" 200 OK') * 60).split("\n")[:-1]
+    for path in PLAIN:
+        data = "".join(line + "\n" for line in WRAPPERS[wrapper](serving + lines_of(path.stem))).encode()
+        assert fed([data])[0] == fed([data], sys.maxsize)[0], path.stem
+
+
+def quoting(marker):
+    yield sg(70, f"Receive: obj=GenerateReqInput(rid='1', text={marker!r})")
+    yield vl(70, f"Received request cmpl-1: prompt: {marker!r}, params: SamplingParams(n=1)")
+    yield sg(70, f'INFO:     1.2.3.4:5 - "GET /{marker.strip()} HTTP/1.1" 404 Not Found')
+    yield sg(70, f"Error in the template: {marker!r}")
+
+
+def test_a_quoted_marker_changes_nothing():
+    from phaselog.library.load import load
+
+    markers = [example for pattern in load().patterns for example in pattern.examples]
+    hosts = [start(), arguments() + sg(10, "Load weight begin."), vl(0, "vLLM API server version 0.11.0")]
+    for before in hosts:
+        wanted = [(run.state, run.phase, run.facts, run.overrides) for run in track(before).runs]
+        got = track(before + "".join(line for marker in markers for line in quoting(marker)))
+        assert [(run.state, run.phase, run.facts, run.overrides) for run in got.runs] == wanted
+    llama = "\n".join(lines_of("llama.cpp-without-stamps")) + "\n"
+    urls = "".join(f"srv  log_server_r: request: GET /{marker} 127.0.0.1 404\n" for marker in markers)
+    assert [run.state for run in track(llama + urls).runs] == ["serving"]
