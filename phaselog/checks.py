@@ -95,7 +95,7 @@ class Budgets:
             status = exit_code(run, live)
             line = run.failure.line if run.failure else run.ready_line
             got = f"{run.state}: {run.failure.message}" if run.failure else f"{run.state} ({run.phase or 'no phase'})"
-            found = [_finding(run, "ready", not status, "ready", got if status else "ready", line)]
+            found = [_finding(run, "state", not status, "ready", got if status else "ready", line)]
             if not status:
                 found += self._findings(run)
                 status = worst([{"passed": 0, "breached": 1, "unjudged": 2}[each.status] for each in found])

@@ -150,6 +150,8 @@ class Server:
             said, answer = reply.body[:2000].lower(), reply.json()
             if reply.status == 200 and (answer.get("choices") or answer.get("data")):
                 return True
+            if reply.status == 500 and "failed to parse input at pos" in said:
+                return True  # llama-server, when its one token is half a character
             if reply.status == 400 and "bootstrap" in said and self._role != "router":
                 self._role = "prefill or decode"
                 return False

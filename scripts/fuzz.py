@@ -44,11 +44,8 @@ def lines(data: bytes) -> None:
 
 
 def wrappers(data: bytes) -> None:
-    markers = (
-        b"server_args={}",
-        b"Load weight begin",
-        b"\rLoading pt checkpoint shards:  9% Completed | 1/9 [00:09<?]",
-    )
+    bar = b"\rLoading pt checkpoint shards:  9% Completed | 1/9 [00:09<?]"
+    markers = b"server_args={}", b"Load weight begin", bar
     track([part.replace(b"hello", markers[index % 3]) + b"\n" for index, part in enumerate(data.split(b"\n"))])
 
 
@@ -57,12 +54,7 @@ def stamp(data: bytes) -> None:
     stamps.from_value(text)
     names = ("year", "month", "day", "time", "zone", "epoch", "uptime", "minutes")
     stamps.from_groups(dict(zip(names, text.split("|"), strict=False)))
-    track(
-        [
-            b'{"message":"%s","time":"%s"}\n' % pair
-            for pair in zip([b"server_args={}"] * 4, data.split(b"|"), strict=False)
-        ]
-    )
+    track([b'{"message":"Load weight begin","time":"%s"}\n' % time for time in data.split(b"|")[:8]])
 
 
 def patterns(data: bytes) -> None:

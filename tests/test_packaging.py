@@ -1,4 +1,4 @@
-"""Installed as users install it, it runs outside the checkout, and its types check."""
+"""Installed as users install it, it runs outside the checkout."""
 
 import shutil
 import subprocess

@@ -98,6 +98,7 @@ def floods(handler):
         ({"/v1/completions": floods}, "wedged", 3),
         ({"/v1/completions": (500, {"message": "EngineCore is dead"})}, "wedged", 3),
         ({"/v1/completions": (200, {})}, "wedged", 3),
+        ({"/v1/completions": (500, {"error": {"message": "Failed to parse input at pos 0: ?"}})}, "serving", 0),
         ({"/v1/models": (401, "")}, "refused", 1),
         ({"/v1/completions": (404, {"message": "The model `big` does not exist."})}, "unknown_model", 1),
         (

@@ -3,6 +3,7 @@
 import json
 import random
 import sys
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -26,7 +27,7 @@ def fed(pieces, read_in_full=0):
 
 def cut(data, places):
     edges = [0, *sorted(int(place * len(data)) for place in places), len(data)]
-    return [data[low:high] for low, high in zip(edges, edges[1:], strict=False)]
+    return [data[low:high] for low, high in pairwise(edges)]
 
 
 @given(logs, st.lists(st.floats(0, 1), max_size=30), st.sampled_from(["utf-8", "utf-16"]))

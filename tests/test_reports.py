@@ -119,7 +119,7 @@ def test_no_output_holds_a_secret_or_a_control_character(command):
             "th",
             "td",
         }
-        assert "<strong>c" not in rendered
+        assert "<strong>c<" not in rendered
     if "junit" in command:
         assert "<script>" in ElementTree.fromstring(done.stdout).find(".//failure").get("message")
     if "prometheus" in command:

@@ -79,7 +79,7 @@ def _judge(budgets: Budgets, group: Group) -> CheckReport:
         else:
             status, why = watch.why_no_run()
             source = clean(watch.feed.name)
-            findings.append(Finding(source=source, budget="ready", status="unjudged", wanted="ready", got="no start"))
+            findings.append(Finding(source=source, budget="state", status="unjudged", wanted="ready", got="no start"))
             statuses.append(status)
             say(why)
         for note in watch.core.notes:

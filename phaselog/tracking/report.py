@@ -59,7 +59,8 @@ class Reporter:
             stalls.append(self._stall(gap))
         troubles = [*run.health.past, *run.health.open.values()]
         stalls += [self._wedge(trouble, end) for trouble in troubles if trouble.wedged]
-        facts = {name: value for name, value in run.settings.facts.items() if not name.startswith("_")}
+        known = run.settings.facts
+        facts = {name: known[name] for name in run.context.library.fact_types if name in known and name[0] != "_"}
         estimate = None
         if run.state(gap) == "starting":
             estimate = run.history.estimate(run.engine, facts, spans, gap.seconds if gap else 0.0)

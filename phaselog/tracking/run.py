@@ -266,7 +266,7 @@ class RunState:
     def _keep(self, line: Line) -> None:
         """Keep a line that says something, to show later; of a bar, only its last redraw."""
         if line.number and (len(self.excerpt) < MAX_EXCERPT or not line.bar) and len(self.excerpt) < 2 * MAX_EXCERPT:
-            self.excerpt[line.number] = line.text[:1000]
+            self.excerpt[line.number] = f"[{line.rank}] " * bool(line.rank) + line.text[:1000]
 
     def _listen(self, line: Line, hits: list[Hit], advanced: bool, before: str | None) -> None:
         arrival = line.arrived.timestamp() if line.arrived else None
