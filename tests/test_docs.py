@@ -63,7 +63,7 @@ def shell(tmp_path, journal):
     def run(script, **more):
         """Returns its status and its output. A command that follows is ended once it has shown something."""
         script = script.replace("http://127.0.0.1:30000", server.url).replace("0.0.0.0:9464", "0").replace("9464", "0")
-        follows, out = " -f " in f"{script} ", tmp_path / "out"
+        follows, out = bool(re.search(r"phaselog.* -f\b", script)), tmp_path / "out"
         with out.open("w") as file:
             command = ["bash", "-ec", "exec " * follows + script]
             started.append(

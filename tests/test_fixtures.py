@@ -166,6 +166,7 @@ FORMS = {
     "xz": lambda text: lzma.compress(text.encode()),
     "bzip2": lambda text: bz2.compress(text.encode()),
     "PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "copied from a web page": lambda text: text.replace(" ", "\xa0").encode(),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-le"),
     "UTF-16 big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "UTF-16 in gzip": lambda text: gzip.compress(text.encode("utf-16")),

@@ -140,6 +140,11 @@ def test_a_pattern_is_replaced_by_its_id_however_the_file_was_saved(tmp_path, ne
     assert only_run(arguments() + sg(5, "Prêt"), patterns=patterns).outcome == "ready"
 
 
+def test_a_pattern_file_copied_from_a_web_page(tmp_path):
+    patterns = folder(tmp_path, REWORDED.replace(" ", "\xa0"))
+    assert only_run(arguments() + sg(5, "Prêt"), patterns=patterns).outcome == "ready"
+
+
 def test_a_pattern_is_switched_off_from_the_users_own_folder(tmp_path):
     (tmp_path / "phaselog/patterns").mkdir(parents=True)
     folder(tmp_path / "phaselog/patterns", 'disable = ["sglang/ready"]')

@@ -43,6 +43,12 @@ def test_one_byte_at_a_time(name, wrapper):
     assert fed([data[index : index + 1] for index in range(len(data))]) == fed([data])
 
 
+def test_a_chunk_may_end_inside_a_no_break_space():
+    data = "".join(line + "\n" for line in lines_of("incident-3-slow")).encode()
+    pasted = data.replace(b" ", "\xa0".encode())
+    assert fed([pasted[index : index + 1] for index in range(len(pasted))]) == fed([data])
+
+
 def assert_sound(timeline):
     json.dumps(timeline.model_dump(mode="json"), allow_nan=False)
     for run in timeline.runs:

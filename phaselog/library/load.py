@@ -69,7 +69,7 @@ def _paths(folders: list[PathLike]) -> list[Path]:
 
 
 def read_toml(path: Path, error: type[PatternError | InputError] = PatternError) -> dict[str, Any]:
-    """Read TOML however an editor saved it: with a byte-order mark, as UTF-16 or Windows-1252, with any line ends."""
+    """Read TOML however it was saved: in any usual encoding, with any line ends, with a web page's no-break spaces."""
     try:
         raw = path.read_bytes()
         if raw[:2] in (b"\xff\xfe", b"\xfe\xff"):
@@ -81,7 +81,7 @@ def read_toml(path: Path, error: type[PatternError | InputError] = PatternError)
                 text = raw.decode("utf-8-sig")
             except UnicodeDecodeError:
                 text = raw.decode("cp1252")
-        return tomli.loads(text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a"))
+        return tomli.loads(text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").rstrip("\x1a"))
     except OSError as problem:
         raise error(f"{path}: {problem.strerror}") from None
     except (ValueError, RecursionError) as problem:

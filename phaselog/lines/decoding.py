@@ -31,6 +31,7 @@ class Decoder:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._head: bytes | None = b""
         self._transcoder: Transcoder | None = None
+        self._half_space = b""
 
     @property
     def binary(self) -> bool:
@@ -50,6 +51,7 @@ class Decoder:
             data, self._head = self._head.removeprefix(codecs.BOM_UTF8), None
         if self._transcoder:
             data = self._transcoder.feed(data) + (self._transcoder.flush() if final else b"")
+        data = self._plain_spaces(data, final)
         self._sample += data[: _SAMPLE_BYTES - len(self._sample)]
         self.empty = self.empty and (not data or data.isspace())
         # A file that was truncated under its writer holds runs of NUL.
@@ -64,6 +66,12 @@ class Decoder:
     def flush(self) -> bytes:
         """A record that only the next one's arrival would end."""
         return self._transcoder.flush() if self._transcoder else b""
+
+    def _plain_spaces(self, data: bytes, final: bool) -> bytes:
+        """Text copied from a web page has no-break spaces, and a chunk may end between the two bytes of one."""
+        data = self._half_space + data
+        self._half_space = b"\xc2" if data.endswith(b"\xc2") and not final else b""
+        return data.removesuffix(self._half_space).replace(b"\xc2\xa0", b" ") if b"\xc2" in data else data
 
     def _decode(self, data: bytes, final: bool) -> bytes:
         if self._undecided is not None:
