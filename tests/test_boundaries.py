@@ -1,0 +1,113 @@
+"""Near misses: what must not begin a run, end one, or be blamed for its death."""
+
+import pytest
+from support import READY, arguments, at, only_run, phases, sg, shard_bar, start, track, vl
+
+import phaselog
+
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n"
+LOADING = arguments() + sg(10, "Load weight begin. avail mem=70 GB")
+DIES = "Scheduler hit an exception: Traceback (most recent call last):"
+
+
+def unit(seconds, message, program="systemd[1]"):
+    return f"{at(seconds):%b %d %T} gpu1 {program}: {message.strip()}\n"
+
+
+def server(seconds, text):
+    return "".join(unit(seconds, line, "python3[7]") for line in text.splitlines() if line)
+
+
+def test_starting_and_then_started_is_one_start_from_the_first():
+    def notifying(offset):
+        return (
+            unit(offset, "Starting llm.service - LLM...")
+            + server(offset + 5, arguments(offset + 5))
+            + unit(offset + 6, "Started llm.service - LLM.")
+            + server(offset + 10, sg(offset + 10, "Load weight begin. avail mem=70 GB"))
+        )
+
+    ready = server(130, sg(130, READY))
+    runs = track(notifying(0) + notifying(100) + ready).runs
+    assert [(run.start_line, run.outcome, run.startup_seconds) for run in runs] == [
+        (1, "incomplete", None),
+        (5, "ready", 30),
+    ]
+
+
+def test_a_start_marker_without_the_engines_prefix_begins_no_run():
+    quoted = arguments(20).partition("] ")[2]
+    assert only_run(LOADING + quoted + sg(30, READY)).startup_seconds == 30
+
+
+def test_a_start_right_after_one_that_died_at_launch_is_another():
+    runs = track(arguments() + sg(1, DIES) + OOM + start(5)).runs
+    assert [(run.outcome, run.start_line) for run in runs] == [("failed", 1), ("ready", 4)]
+
+
+def test_an_error_that_loading_outlived_is_not_the_cause():
+    outlived = arguments() + OOM + sg(10, "Load weight begin. avail mem=70 GB") + shard_bar(1, 8, 1)
+    assert only_run(outlived).failure is None
+    assert only_run(outlived + sg(20, "Received sigquit from a child process.")).failure.kind != "gpu_oom"
+
+
+def test_a_log_that_ends_inside_a_fatal_traceback_has_failed():
+    assert only_run(LOADING + sg(20, DIES) + '  File "a.py", line 1, in f\n').state == "failed"
+
+
+def test_an_error_in_a_warning_is_not_the_cause():
+    begun = vl(0, "vLLM API server version 0.11.0") + vl(5, "Starting to load model /m/x...")
+    died = vl(7, "EngineCore failed to start.", level="ERROR") + "RuntimeError: Engine core initialization failed.\n"
+    assert only_run(begun + vl(6, OOM.strip(), level="WARNING") + died).failure.kind == "other"
+
+
+def test_the_cause_and_the_verdict_survive_a_flood_of_errors():
+    flood = "".join(f"ValueError: number {number}\n" for number in range(500))
+    log = server(0, LOADING) + server(20, flood + sg(20, DIES) + OOM + flood)
+    assert only_run(log).failure.kind == "gpu_oom"
+    assert only_run(log + unit(21, "llm.service: Failed with result 'oom-kill'.")).failure.kind == "host_oom"
+
+
+def test_a_kill_for_memory_while_it_shuts_down_by_itself_is_a_failure():
+    log = server(0, start()) + server(60, sg(60, "INFO:     Shutting down"))
+    assert only_run(log).state == "stopped"
+    assert only_run(log + unit(61, "llm.service: Failed with result 'oom-kill'.")).state == "failed"
+
+
+def test_a_last_redraw_printed_twice_does_not_begin_loading_again():
+    run = only_run(LOADING + shard_bar(8, 8, 5) + shard_bar(8, 8, 5) + sg(40, READY))
+    assert [name for name, _ in phases(run)].count("weight_loading") == 1
+
+
+def test_a_phase_of_long_ago_does_not_lend_its_limit():
+    log = LOADING + shard_bar(8, 8, 5) + sg(20, "Load weight end. type=X") + sg(21, "KV Cache is allocated. #tokens: 9")
+    log += sg(22, "INFO:     Uvicorn running on http://0.0.0.0:30000")
+    limit = only_run(log, now=at(1022)).stalls[-1].limit_seconds
+    assert only_run(log + sg(1022, READY)).stalls[-1].limit_seconds == limit
+
+
+def test_an_override_changes_the_fact():
+    run = only_run(arguments(more=", attention_backend='triton'") + sg(1, "Using KV cache dtype: torch.float8_e4m3fn"))
+    assert [(each.setting, each.value) for each in run.overrides] == [("kv_cache_dtype", run.facts["kv_cache_dtype"])]
+
+
+def test_arguments_are_split_outside_brackets_and_quotes():
+    given = only_run(arguments(more=", sizes=[1, 2], name='a, b', last=None")).arguments
+    assert (given["sizes"], given["name"], given["last"]) == ("[1, 2]", "a, b", "None")
+
+
+def test_the_first_phase_begins_with_the_run():
+    run = only_run(sg(0, "Load weight begin. avail mem=70 GB") + sg(9, READY))
+    assert (run.phases[0].start_line, run.phases[0].started_at) == (run.start_line, run.started_at)
+
+
+def test_a_wedge_needs_stamps():
+    failing = "Health check failed. Server couldn't get a response from detokenizer for last 20 seconds.\n"
+    log = "".join(line.partition("] ")[2] + "\n" for line in start().splitlines() if line.startswith("["))
+    assert only_run(log + failing * 50).state == "serving"
+
+
+def test_a_baseline_gives_the_time_left():
+    tracker = phaselog.Tracker(baseline=track(start(load=100)))
+    tracker.feed(LOADING)
+    assert tracker.timeline().runs[0].estimate.seconds_left == pytest.approx(110)
