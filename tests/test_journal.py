@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -200,10 +201,11 @@ def test_incident_5_from_the_unit(journal, backend, tmp_path):
         entries = [json.loads(line) for line in lines_of("incident-5-unit")]
         shift = int(psutil.Process(server.pid).create_time() * 1e6) - int(entries[-1]["__REALTIME_TIMESTAMP"])
         journal.boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip().replace("-", "")
+        entries[-1]["_PID"] = server.pid  # a process younger than a line is not taken for its writer
         for entry in entries:
-            pid = server.pid if entry["_PID"] != "1" else 1
-            journal.entry(entry | {"__REALTIME_TIMESTAMP": int(entry["__REALTIME_TIMESTAMP"]) + shift, "_PID": pid})
+            journal.entry(entry | {"__REALTIME_TIMESTAMP": int(entry["__REALTIME_TIMESTAMP"]) + shift})
         journal.write().unit = "sglang.service"
+        eventually(lambda: time.time() > psutil.Process(server.pid).create_time() + 0.5)
         (run,) = runs(journal, "--stall-after", "0.2")
         server.kill()
     assert (run["state"], run["phase"], run["phases"][-2]["progress"]) == (
