@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT, fixture, need
+from support import LOGS, ROOT, cli, fixture, need, sg, start
 
 import phaselog
 
@@ -46,3 +46,16 @@ def test_the_public_names_are_those_in_the_docs():
 def test_the_demo_plays_to_its_end():
     shown = run(sys.executable, ROOT / "scripts/demo.py", "250", cwd=ROOT)
     assert "in weight_processing after line" in shown and "READY in" in shown
+
+
+def test_without_the_native_searchers_the_timeline_is_the_same(tmp_path):
+    (tmp_path / "ahocorasick_rs.py").write_text("open(__file__ + '.tried', 'w')\nraise ImportError\n")
+    traffic = sg(60, 'INFO:     10.0.0.1:5 - "POST /generate HTTP/1.1" 200 OK') * 2000
+    log = b"".join((start() + traffic).encode() + path.read_bytes() for path in LOGS if path.stem != "incident-5-unit")
+    (tmp_path / "all.log").write_bytes(log)
+    native, portable = (
+        cli(tmp_path / "all.log", "--format", "json", env=env) for env in ({}, {"PYTHONPATH": str(tmp_path)})
+    )
+    assert (tmp_path / "ahocorasick_rs.py.tried").exists()
+    assert native.stdout.count('"ready_line"') > len(LOGS)
+    assert portable.stdout == native.stdout

@@ -1,11 +1,10 @@
 """All pattern files merged, and the questions that the tracker asks of them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar
-
-from ahocorasick_rs import AhoCorasick
 
 from phaselog.errors import PatternError
 from phaselog.library.scanner import Scanner
@@ -22,6 +21,7 @@ from phaselog.library.schema import (
     Value,
     holds,
 )
+from phaselog.library.search import Found, line_finder
 from phaselog.text import clean, suggestion, to_seconds
 
 # What a source is doing decides which patterns matter: it has no run yet, it serves, or anything else.
@@ -99,18 +99,18 @@ class Library:
         return [entry for member in self.family(engine) for entry in entries if entry.engine == member]
 
     @cached_property
-    def _prefilter(self) -> tuple[AhoCorasick, list[list[int]], set[int]]:
+    def _prefilter(self) -> tuple[Callable[[str], Found], list[list[int]], set[int]]:
         users: dict[str, list[int]] = {}
         for index, pattern in enumerate(self.patterns):
             for needle in pattern.needles:
                 users.setdefault(needle, []).append(index)
         always = {index for index, pattern in enumerate(self.patterns) if not pattern.needles}
-        return AhoCorasick(list(users)), list(users.values()), always
+        return line_finder(list(users)), list(users.values()), always
 
     def match(self, text: str, whole: str, program: str, among: frozenset[Pattern] | None = None) -> list[Hit]:
         """The patterns that a message matches. One that stands after a quotation mark is someone's quote."""
-        automaton, users, always = self._prefilter
-        needles = automaton.find_matches_as_indexes(whole, overlapping=True)
+        find, users, always = self._prefilter
+        needles = find(whole)
         if not needles and not always:
             return []
         hits = []

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from phaselog.library.search import block_finder
 
 # Up to this many texts an automaton uses vector instructions and is ten times as fast, so several passes beat one.
 _GROUP = 64
@@ -23,11 +23,8 @@ class Scanner:
         self.needles = needles
         groups = -(-len(needles) // _GROUP)
         size = -(-len(needles) // groups) if groups else 1
-        self._automata = [
-            BytesAhoCorasick(needles[at : at + size], matchkind=MatchKind.LeftmostFirst)
-            for at in range(0, len(needles), size)
-        ]
+        self._finders = [block_finder(needles[at : at + size]) for at in range(0, len(needles), size)]
 
     def positions(self, block: bytes) -> list[int]:
         """Where texts begin, in order. A line that holds any of them has at least one position."""
-        return sorted(start for automaton in self._automata for _, start, _ in automaton.find_matches_as_indexes(block))
+        return sorted(start for find in self._finders for _, start, _ in find(block))

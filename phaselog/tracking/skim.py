@@ -9,8 +9,7 @@ stamps within a long unmatched stretch do not run forward and then back.
 from bisect import bisect_left
 from collections.abc import Iterator
 
-import stringzilla
-
+from phaselog.library import search
 from phaselog.library.library import Library
 from phaselog.library.scanner import Scanner
 from phaselog.library.schema import Pattern
@@ -81,11 +80,11 @@ class Skimmer:
         wanted = self._wanted(low, high, runs) if high - low >= worth else None
         if wanted is not None:
             for start in sorted(wanted):
-                self._splitter.number += stringzilla.count(self._data, b"\n", low, start) if start > low else 0
+                self._splitter.number += search.count(self._data, b"\n", low, start) if start > low else 0
                 line = self._line(start)
                 self._splitter.feed(line)
                 low = start + len(line)
-            self._splitter.number += stringzilla.count(self._data, b"\n", low, high) if high > low else 0
+            self._splitter.number += search.count(self._data, b"\n", low, high) if high > low else 0
         elif high - low < worth or middle == low:
             self._splitter.feed(self._data[low:high])
         else:
@@ -143,7 +142,7 @@ class Skimmer:
         name = stream.source.rpartition("/")[2].encode()
         needle, tries = needle or name, _TRIES
         while tries and high > low:
-            position = stringzilla.rfind(self._data, needle, low, high) if needle else high - 1
+            position = search.rfind(self._data, needle, low, high) if needle else high - 1
             if position < 0:
                 return
             high = self._line_start(low, position)
