@@ -65,6 +65,10 @@ def vl(seconds, message, tag="", level="INFO"):
     return f"{tag and f'({tag}) '}{level} {at(seconds):%m-%d %T} [core.py:1] {message}\n"
 
 
+def unit(seconds, program, text):
+    return f"{at(seconds):%b %d %T} gpu1 {program}[{1 if program == 'systemd' else 9}]: {text.rstrip()}\n"
+
+
 def arguments(seconds=0, model="/m/x", tp=1, more=""):
     return sg(seconds, f"server_args=ServerArgs(model_path='{model}', kv_cache_dtype='auto', tp_size={tp}{more})")
 

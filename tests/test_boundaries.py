@@ -1,7 +1,7 @@
 """Near misses: what must not begin a run, end one, or be blamed for its death."""
 
 import pytest
-from support import READY, arguments, at, only_run, phases, sg, shard_bar, start, track, vl
+from support import READY, arguments, at, only_run, phases, sg, shard_bar, start, track, unit, vl
 
 import phaselog
 
@@ -10,20 +10,16 @@ LOADING = arguments() + sg(10, "Load weight begin. avail mem=70 GB")
 DIES = "Scheduler hit an exception: Traceback (most recent call last):"
 
 
-def unit(seconds, message, program="systemd[1]"):
-    return f"{at(seconds):%b %d %T} gpu1 {program}: {message.strip()}\n"
-
-
 def server(seconds, text):
-    return "".join(unit(seconds, line, "python3[7]") for line in text.splitlines() if line)
+    return "".join(unit(seconds, "python3", line) for line in text.splitlines() if line)
 
 
 def test_starting_and_then_started_is_one_start_from_the_first():
     def notifying(offset):
         return (
-            unit(offset, "Starting llm.service - LLM...")
+            unit(offset, "systemd", "Starting llm.service - LLM...")
             + server(offset + 5, arguments(offset + 5))
-            + unit(offset + 6, "Started llm.service - LLM.")
+            + unit(offset + 6, "systemd", "Started llm.service - LLM.")
             + server(offset + 10, sg(offset + 10, "Load weight begin. avail mem=70 GB"))
         )
 
@@ -65,13 +61,13 @@ def test_the_cause_and_the_verdict_survive_a_flood_of_errors():
     flood = "".join(f"ValueError: number {number}\n" for number in range(500))
     log = server(0, LOADING) + server(20, flood + sg(20, DIES) + OOM + flood)
     assert only_run(log).failure.kind == "gpu_oom"
-    assert only_run(log + unit(21, "llm.service: Failed with result 'oom-kill'.")).failure.kind == "host_oom"
+    assert only_run(log + unit(21, "systemd", "llm.service: Failed with result 'oom-kill'.")).failure.kind == "host_oom"
 
 
 def test_a_kill_for_memory_while_it_shuts_down_by_itself_is_a_failure():
     log = server(0, start()) + server(60, sg(60, "INFO:     Shutting down"))
     assert only_run(log).state == "stopped"
-    assert only_run(log + unit(61, "llm.service: Failed with result 'oom-kill'.")).state == "failed"
+    assert only_run(log + unit(61, "systemd", "llm.service: Failed with result 'oom-kill'.")).state == "failed"
 
 
 def test_a_last_redraw_printed_twice_does_not_begin_loading_again():

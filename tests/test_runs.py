@@ -1,16 +1,12 @@
 """Where runs begin, what counts as ready, and how phases follow one another."""
 
 import pytest
-from support import READY, arguments, at, fixture, only_run, phases, sg, shard_bar, start, track, until, vl
+from support import READY, arguments, at, fixture, only_run, phases, sg, shard_bar, start, track, unit, until, vl
 
 import phaselog
 
 INIT = "init engine (profile, create kv cache, warmup model) took 3.00 seconds"
 UVICORN = "INFO:     Application startup complete.\n"
-
-
-def unit(seconds, program, text):
-    return f"{at(seconds):%b %d %T} gpu1 {program}[{1 if program == 'systemd' else 9}]: {text.rstrip()}\n"
 
 
 def test_an_appended_file_holds_each_start():
