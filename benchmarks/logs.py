@@ -14,6 +14,26 @@ WRAPPERS = {
     "journalctl": "{:%b %d %H:%M:%S} gpu1 python3[4242]: ",
     "kubectl": "{:%Y-%m-%dT%H:%M:%S}.123456789Z ",
 }
+# What journald adds to each line of a service's output
+JOURNALD_FIELDS = f"""\
+PRIORITY=6
+SYSLOG_FACILITY=3
+SYSLOG_IDENTIFIER=python3
+_TRANSPORT=stdout
+_PID=4242
+_UID=999
+_GID=999
+_COMM=python3
+_EXE=/usr/bin/python3.11
+_CMDLINE=python3 -m sglang.launch_server --model-path /m/big --tp-size 8
+_CAP_EFFECTIVE=0
+_SYSTEMD_CGROUP=/system.slice/llm.service
+_SYSTEMD_UNIT=llm.service
+_SYSTEMD_SLICE=system.slice
+_MACHINE_ID={"a" * 32}
+_HOSTNAME=gpu1
+_RUNTIME_SCOPE=system
+"""
 
 Entry = tuple[int, str]  # seconds after ZERO, and the line with {stamp} where the engine puts one
 
@@ -184,7 +204,7 @@ def journal_export(starts: int, entries_each: int, after_ready: Callable[[int], 
     for number in range(starts):
         invocation, offset = f"{number + 1:032x}", number * (READY_SECONDS + entries_each // 100 + 60)
         manager = f"_PID=1\nUNIT=llm.service\nINVOCATION_ID={invocation}\nMESSAGE_ID=39f53479d3a045ac8e11786248231fbf\n"
-        own = f"_PID=4242\nSYSLOG_IDENTIFIER=python3\n_SYSTEMD_UNIT=llm.service\n_SYSTEMD_INVOCATION_ID={invocation}\n"
+        own = f"{JOURNALD_FIELDS}_STREAM_ID={invocation}\n_SYSTEMD_INVOCATION_ID={invocation}\n"
         begun = [(0, manager, "Started llm.service - LLM."), *((second, own, line) for second, line in start())]
         lines = after_ready(entries_each - len(begun))
         served = ((READY_SECONDS + index // 100, own, line) for index, line in enumerate(lines))

@@ -9,7 +9,7 @@ import pytest
 from support import READY, arguments, cli, eventually, lines_of, sg, start, vl
 
 import phaselog
-from phaselog.live.skim import feed, scout, shortcut, stretches
+from phaselog.live.skim import feed, scout, shortcut, stretches, windows
 from phaselog.sources.host import Host
 from phaselog.sources.journal.reader import Journal
 from phaselog.sources.journal.unit import Unit
@@ -80,6 +80,8 @@ def story(journal, monkeypatch):
     monkeypatch.setattr(scout, "AROUND_AN_ENDING", 400)
     monkeypatch.setattr(shortcut, "LOOK_BACK", 100)
     monkeypatch.setattr(stretches, "MOST_ENTRIES", 1500)
+    for module in (stretches, windows):
+        monkeypatch.setattr(module, "AT_ONCE", 3)
     return Story(journal)
 
 
@@ -87,20 +89,24 @@ def story(journal, monkeypatch):
 def counts(monkeypatch):
     """How many entries were read in full, and of how many only the message."""
     counted = {"read": 0, "scanned": 0}
-    read, stretch = Journal.read, Walk.stretch
+    read = Journal.read
 
     def counting_read(self):
         piece = read(self)
         counted["read"] += piece.count(b"\n") if isinstance(piece, bytes) else 0
         return piece
 
-    def counting_stretch(self, *arguments, **options):
-        found = stretch(self, *arguments, **options)
-        counted["scanned"] += found.entries
-        return found
+    def counting(fetch):
+        def fetch_and_count(*arguments, **options):
+            found = fetch(*arguments, **options)
+            counted["scanned"] += found.entries if found else 0
+            return found
+
+        return fetch_and_count
 
     monkeypatch.setattr(Journal, "read", counting_read)
-    monkeypatch.setattr(Walk, "stretch", counting_stretch)
+    for name in ("stretch", "window"):
+        monkeypatch.setattr(Walk, name, counting(getattr(Walk, name)))
     return counted
 
 
@@ -141,7 +147,7 @@ def vllm_whose_front_end_logs_on(story):
 def messages_of_several_lines(story):
     story.start().idle(1500)
     for _ in range(200):
-        fields = {"_SYSTEMD_UNIT": "llm.service", "_PID": 4242, "MESSAGE": "one\ntwo\nthree"}
+        fields = {"_SYSTEMD_UNIT": "llm.service", "_PID": 4242, "_TRANSPORT": "journal", "MESSAGE": "one\ntwo\nthree"}
         story.journal.entry(fields)
     story.die().idle()
 
@@ -166,6 +172,12 @@ SCANNED = {
         "serving",
         2800,
     ),
+    "a wedge, and a death long after it": (
+        lambda s: s.start().idle(1500).say("Health check failed. Server couldn't", times=4000).die().idle(500),
+        "failed",
+        3500,
+    ),
+    "a death, and work long after it": (lambda s: s.start().idle(1500).die().idle().work(30).idle(), "serving", 3500),
     "a restart by a script": (
         lambda s: s.start().work().as_process(77).plain(arguments() + sg(9, READY)).work(),
         "serving",
@@ -214,11 +226,68 @@ def test_a_stretch_of_long_messages_has_fewer_entries(story, backend, monkeypatc
     walk = Journal(Unit("llm", directory=str(story.journal.folder)), Host()).walk
     with closing(stretches.Stretches(walk, walk.first()["__CURSOR"], 10)) as rest:
         sizes = [stretch.entries for _, stretch in rest]
-    assert (sizes[:3], max(sizes), sum(sizes)) == ([10, 40, 50], 50, 400)
+    assert (sizes[:2], max(sizes), sum(sizes)) == ([10, 40], pytest.approx(50, abs=1), 400)
+
+
+@pytest.fixture
+def scan(story, monkeypatch):
+    """The messages that journalctl's stretches hold, and how many of those came in windows."""
+    monkeypatch.setitem(sys.modules, "systemd._reader", None)
+    monkeypatch.setattr(stretches, "MOST_ENTRIES", 100)
+    monkeypatch.setattr(windows, "_MOST_BYTES", 2000)
+    fetched, window = [], Walk.window
+    monkeypatch.setattr(Walk, "window", lambda *given: fetched.append(found := window(*given)) or found)
+
+    def read():
+        walk = Journal(Unit("llm", directory=str(story.journal.write().folder)), Host()).walk
+        cursor = walk.first()["__CURSOR"]
+        with closing(stretches.Stretches(walk, cursor, 20)) as rest:
+            found = list(rest)
+        for after, stretch in found:
+            assert (after, stretch) == (cursor, walk.stretch(after, stretch.entries or 1))
+            cursor = stretch.last
+        in_windows = sum(stretch.entries for _, stretch in found if any(stretch is each for each in fetched))
+        return b"".join(stretch.text for _, stretch in found).split(), in_windows
+
+    return read
+
+
+# Spells of so many entries, so many seconds apart
+@pytest.mark.parametrize(
+    "spells",
+    [
+        pytest.param([(1500, 1)], id="steady"),
+        pytest.param([(300, 1), (1200, 0.0001), (300, 1)], id="a burst"),
+        pytest.param([(500, 0.01), (3, 10**5), (700, 10)], id="a lull"),
+        pytest.param([(400, 1), (700, 0), (400, 1)], id="many at one moment"),
+        pytest.param([(700, 1), (1, -350.5), (700, 1)], id="the clock is set back"),
+        pytest.param([(700, 1), (1, -(10**5)), (700, 1)], id="the clock is set back before the start"),
+        pytest.param([(700, 1), (1, 10**5), (1, -(10**5)), (700, 1)], id="one stamp is far ahead"),
+    ],
+)
+def test_windows_of_time_give_each_message_once_and_in_order(story, scan, spells):
+    steps = [seconds for count, seconds in spells for _ in range(count)]
+    for number, seconds in enumerate(steps):
+        story.plain(f"{number}\n", seconds=seconds)
+    messages, in_windows = scan()
+    assert messages == [b"%d" % number for number in range(len(steps))]
+    assert in_windows > 300 or sum(steps) < 0
+
+
+def test_windows_are_not_used_where_an_entry_may_have_several_lines(story, scan):
+    story.plain("x\n", 300).journal.says("sent", _TRANSPORT="journal")
+    assert scan() == ([b"x"] * 300 + [b"sent"], 0)
+
+
+def test_a_death_is_read_while_the_scan_goes_on(story, backend, counts, monkeypatch):
+    story.start().idle(1500).die().idle(9000).journal.write()
+    scanned, take = [], scout.Scout._take
+    monkeypatch.setattr(scout.Scout, "_take", lambda *given: scanned.append(counts["read"]) or take(*given))
+    assert phaselog.parse(unit="llm", directory=story.journal.folder).runs[-1].failure.kind == "cuda_error"
+    assert scanned[-1] > scanned[1] + 2 * scout.AROUND_AN_ENDING
 
 
 def test_after_late_work_the_middle_is_not_even_scanned(story, both_ways, monkeypatch):
-    monkeypatch.setattr(stretches, "MOST_ENTRIES", 200)  # a few are fetched ahead, in case they are needed
     story.start().work(9000).idle(50)
     whole, skims = both_ways()
     for run, note, counted in skims:

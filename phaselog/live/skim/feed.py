@@ -13,7 +13,8 @@ from phaselog.sources.journal.reader import Journal
 from phaselog.tracking.tracker import Context, LogTracker
 
 if TYPE_CHECKING:
-    from phaselog.live.skim.scout import Scout
+    from phaselog.live.skim.scout import Scout, Span
+    from phaselog.live.skim.shortcut import Shortcut
     from phaselog.live.skim.stretches import Stretches
 
 # In entries:
@@ -51,7 +52,7 @@ class Skim:
                 return
         self._walk = self._journal.walk.kept_to(self._journal.last_read)
         if scout := (yield from self._send_scout()):
-            yield from self._read_spans(scout)
+            yield from self._read_spans(scout, scout.spans())
 
     def _send_scout(self) -> Generator[Piece, None, "Scout | None"]:
         """None where so little is left that reading it is as quick."""
@@ -60,15 +61,23 @@ class Skim:
         with self._rest() as rest:
             if rest.are_few:
                 return None
+            shortcut = self._shortcut()
+            if not (shortcut and shortcut.work_at_the_end):  # all of the rest is likely to be needed
+                rest.read_ahead()
             scout = Scout(replace(self._context, is_one_unit=False, events=[]))
             for _ in scout.scan_beginning(self._journal.walk, self._journal.first_entry(), self._count):
                 yield _NOT_YET
-            if not (self._may_skip(scout) and self._take_shortcut()):
-                yield from (_NOT_YET for _ in scout.scan_rest(rest))
+            if not (shortcut and self._may_skip(scout) and self._take(shortcut)):
+                yield from self._scan(scout, rest)
                 return scout
         with self._rest() as rest:
-            yield from (_NOT_YET for _ in scout.scan_rest(rest))
+            yield from self._scan(scout, rest)
         return scout
+
+    def _scan(self, scout: "Scout", rest: "Stretches") -> Iterator[Piece]:
+        for _ in scout.scan_rest(rest):
+            yield _NOT_YET
+            yield from self._read_spans(scout, scout.early_spans())
 
     def _rest(self) -> "closing[Stretches]":
         from phaselog.live.skim.stretches import Stretches
@@ -92,14 +101,17 @@ class Skim:
         states = sorted(run.state for run in self._tracker.statuses())
         return self._tracker.is_at_rest() and states == scout.states_at(self._count)
 
-    def _take_shortcut(self) -> bool:
+    def _shortcut(self) -> "Shortcut | None":
         from phaselog.live.skim.shortcut import Shortcut
 
-        runs, here = self._tracker.statuses(), self._journal.last_read
+        runs = self._tracker.statuses()
         # A daemon loads models anew in one process, and a run that is not the first shows that starts go unannounced.
         if [run.state for run in runs] != ["serving"] or self._tracker.daemon_urls or self._tracker.runs_begun > 1:
-            return False
-        shortcut = Shortcut(self._walk, self._library, self._tracker.snapshot(runs[0].index), self._beginning)
+            return None
+        return Shortcut(self._walk, self._library, self._tracker.snapshot(runs[0].index), self._beginning)
+
+    def _take(self, shortcut: "Shortcut") -> bool:
+        here = self._journal.last_read
         if there := shortcut.find(here):
             self._journal.go_on_after(there)
             times = " to ".join(f"{time_of(entry).astimezone():%F %T}" for entry in (here, there))
@@ -111,8 +123,8 @@ class Skim:
             self._has_told = True
             self.notes.append(f"{self.name}: {what}; --all reads everything")
 
-    def _read_spans(self, scout: "Scout") -> Iterator[Piece]:
-        for span in scout.spans():
+    def _read_spans(self, scout: "Scout", spans: list["Span"]) -> Iterator[Piece]:
+        for span in spans:
             while self._count < span.last:
                 if span.first - self._count > WORTH_SKIPPING and self._may_skip(scout):
                     yield from self._skip_to(scout.entry(self._walk, span.first - 1), span.first - 1)

@@ -42,6 +42,7 @@ class Scout:
         self._entries = self._lines = 0
         self._marks: list[Span] = []
         self._endings: dict[str, Span] = {}  # of each server's latest run
+        self._wedges: list[Span] = []
         self._changes: dict[str, list[tuple[int, State]]] = {}  # for each server, from which entry on
         self._run_begins = 0
         self._ready_runs_begin: list[int] = []
@@ -73,6 +74,13 @@ class Scout:
         has_old_runs = len(self._changes) == 1 and len(self._ready_runs_begin) > _READY_RUNS
         oldest = self._ready_runs_begin[-_READY_RUNS] if has_old_runs else 0
         return sorted(mark for mark in marks if mark.last >= oldest)
+
+    def early_spans(self) -> list[Span]:
+        """Those up to the only run's ending or wedge. They are sure to be needed, so can be read during the scan."""
+        costly = [span for span in (*self._endings.values(), *self._wedges) if span.last <= self._entries]
+        if not costly or self._tracker.runs_begun > 1:
+            return []
+        return [span for span in self.spans() if span.first <= max(costly).first]
 
     def states_at(self, number: int) -> list[State]:
         """Those of its servers, once that entry had been read."""
@@ -108,6 +116,8 @@ class Scout:
             self._change(event.source, line, "starting")
         elif isinstance(event, StallEvent):
             self._marks += [self._around(event.since_line), self._around(line)]
+            if event.kind == "wedged":
+                self._wedges.append(self._around(line))
         elif isinstance(event, StateEvent):
             self._marks.append(self._around(line))
             if event.state in ("failed", "stopped"):

@@ -7,7 +7,6 @@ lately, only the time since then can change the verdict.
 import json
 from collections.abc import Iterator
 from datetime import timedelta
-from itertools import chain
 
 from phaselog.library.library import Library
 from phaselog.library.schema import Pattern
@@ -33,6 +32,8 @@ class Shortcut:
         self._walk, self._library, self._run, self._beginning = walk, library, run, beginning
         self._peek = Splitter(library, lambda _: True, lambda _: None).peek
         self._work = [each for each in library.patterns if each.work == "done" and each.engine in (run.engine, None)]
+        self._last = walk.last()
+        self.work_at_the_end = self._work_before(self._last) if self._work else None
 
     def find(self, here: Entry) -> Entry | None:
         """The entry after which reading can go on, if that lies far past `here`."""
@@ -53,11 +54,11 @@ class Shortcut:
 
     def _late_work(self, here: Entry) -> Entry | None:
         """Look at the end, and in case it has been idle or dead for a while, at some earlier times."""
-        last = self._walk.last()
-        age = time_of(last) - time_of(here)
-        earlier = (self._walk.first_since(time_of(last) - age * share) for share in _SHARES_BACK)
-        found = map(self._work_before, chain([last], filter(None, earlier)))
-        return next(filter(None, found), None) if self._work else None
+        if self.work_at_the_end or not self._work:
+            return self.work_at_the_end
+        end = time_of(self._last)
+        earlier = (self._walk.first_since(end - (end - time_of(here)) * share) for share in _SHARES_BACK)
+        return next(filter(None, map(self._work_before, filter(None, earlier))), None)
 
     def _work_before(self, edge: Entry) -> Entry | None:
         stretch = self._walk.stretch(edge["__CURSOR"], LOOK_BACK, reverse=True)

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import select
 import time
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ from phaselog.errors import InputError
 from phaselog.sources.host import Host
 from phaselog.sources.job import Job
 from phaselog.sources.journal import export
-from phaselog.sources.journal.query import BATCH, FIELDS, Query, Reading, Stretch
+from phaselog.sources.journal.query import BATCH, FIELDS, Entry, Query, Reading, Stretch
 
 _RESPAWN_SECONDS = 1.0
 _PIPE_BYTES = 1 << 20
@@ -48,24 +49,45 @@ class Journalctl:
     def step(self, query: Query, count: int) -> str:
         return self._values_of("_BOOT_ID", query, count)[1]
 
+    def window(self, query: Query, last: Entry, most_bytes: int) -> Stretch | None:
+        """The entries from a cursor up to `last`, taking each for one line. It must be the first of its time.
+
+        None if they are too many bytes, or if a clock that was set makes journalctl stop anywhere else.
+        """
+        until = int(last["__REALTIME_TIMESTAMP"]) - 1
+        # journalctl gives the cursor of the entry that it stopped at, and did not print.
+        text, stopped_at = self._cat(query, [f"--until=@{until // 10**6}.{until % 10**6:06}"], most_bytes)
+        if stopped_at != last["__CURSOR"]:
+            return None
+        text += f"{last['MESSAGE']}\n".encode()
+        return Stretch(text, text.count(b"\n"), stopped_at)
+
     def _values_of(self, field: str, query: Query, limit: int) -> tuple[bytes, str]:
         """One field of the first entries from a cursor on, and the last one's cursor."""
-        options = ["--all", "--output=cat", "--show-cursor", f"--lines={limit}"]
+        options = [f"--lines={limit}"]
         if field != "MESSAGE":  # which is the default, and takes a quarter longer when it is named
             options.append(f"--output-fields={field}")
+        text, cursor = self._cat(query, options)
+        return text, cursor if text else ""
+
+    def _cat(self, query: Query, options: list[str], most_bytes: float = math.inf) -> tuple[bytes, str]:
+        """What journalctl prints from a cursor on, and the cursor that it ends at. Both are empty if it is too much."""
+        options = ["--all", "--output=cat", "--show-cursor", *options]
         options.append(f"--after-cursor={query.cursor}" if query.after else f"--cursor={query.cursor}")
         if query.reverse:
             options.append("--reverse")
         with closing(_start(self._host, [*self._command, *options], query)) as job:
-            parts = []
+            parts, size = [], 0
             while part := job.read(_PIPE_BYTES):
                 parts.append(part)
+                if (size := size + len(part)) > most_bytes:
+                    return b"", ""
                 time.sleep(_NAP_SECONDS)
             status, complaint = job.finish()
         if status:
             raise InputError(f"journalctl failed: {complaint}")
         text, _, cursor = b"".join(parts).rpartition(b"-- cursor: ")
-        return text, cursor.decode(errors="replace").strip() if text else ""
+        return text, cursor.decode(errors="replace").strip()
 
 
 def _start(host: Host, command: list[str], query: Query) -> Job:

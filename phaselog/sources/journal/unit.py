@@ -50,6 +50,9 @@ class Unit:
     def own_match(self) -> list[str]:
         return [f"{self.own_field}={self.name}", *self._owner()]
 
+    def coredump_match(self) -> list[str]:
+        return [f"COREDUMP_{self.manager_field}={self.name}", _COREDUMP]
+
     def matches(self) -> Matches:
         return [self.own_match(), *self.others_matches()]
 
@@ -59,7 +62,7 @@ class Unit:
         return [
             self.manager_match(),
             [f"OBJECT_SYSTEMD_{kind}={self.name}", *trusted],
-            [f"COREDUMP_{kind}={self.name}", _COREDUMP],
+            self.coredump_match(),
             [f"{kind}={self.name}", _CANNOT_RUN, *trusted],
         ]
 

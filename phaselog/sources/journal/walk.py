@@ -7,6 +7,7 @@ from datetime import datetime
 
 from phaselog.errors import InputError
 from phaselog.sources.host import Host
+from phaselog.sources.journal.journalctl import Journalctl
 from phaselog.sources.journal.query import Backend, Entry, Query, Stretch, entries, time_of
 from phaselog.sources.journal.unit import Unit
 
@@ -17,6 +18,7 @@ class Walk:
     def __init__(self, unit: Unit, backend: Backend, host: Host) -> None:
         self._unit, self._matches, self._backend, self._persist = unit, unit.matches(), backend, host.persist
         self.runs_apart = backend.runs_apart
+        self.has_windows = isinstance(backend, Journalctl) and host.is_local
 
     def kept_to(self, since: Entry) -> "Walk":
         """A walk for this entry and those after it. It drops the matches that have none there.
@@ -32,6 +34,16 @@ class Walk:
     def stretch(self, cursor: str, limit: int, reverse: bool = False, after: bool = True) -> Stretch:
         query = Query(self._matches, cursor, reverse=reverse, after=after)
         return self._persist(lambda: self._backend.stretch(query, limit))
+
+    def has_one_line_to_an_entry(self, since: str) -> bool:
+        """journald cuts a unit's output into lines. Only what is sent to it in another way may have several."""
+        sent = [[*self._unit.own_match(), f"_TRANSPORT={each}"] for each in ("journal", "syslog")]
+        return not self._any(Query([*sent, self._unit.coredump_match()], since))
+
+    def window(self, cursor: str, last: Entry, most_bytes: int) -> Stretch | None:
+        """Only if it `has_windows`, and one line to an entry."""
+        assert isinstance(self._backend, Journalctl)
+        return self._backend.window(Query(self._matches, cursor, after=True), last, most_bytes)
 
     def step(self, cursor: str, count: int, reverse: bool = False) -> Entry:
         """The entry that is so many after, or before, the one at `cursor`; or else the last that way."""
