@@ -15,6 +15,7 @@ from phaselog.library.library import Hit, Library, _groups
 from phaselog.library.load import load
 from phaselog.lines import block
 from phaselog.lines.peel import Peeler
+from phaselog.lines.shapes import Shapes
 from phaselog.lines.splitter import Splitter
 from phaselog.render import json as render_json
 from phaselog.tracking import routine, run
@@ -266,6 +267,63 @@ def test_another_server_in_the_stream_does_not_slow_a_busy_one(other, decoded):
     lines = log_of(compose, {"llm-2": beside, "llm-1": scene("sglang", "serving") + busy * 5000}, step=0.001)
     count, states = decoded(lines, 100)
     assert (count < 60, states) == (True, ["starting" if other == "started" else "stopped", "serving"])
+
+
+@pytest.fixture
+def examined(monkeypatch):
+    """How many lines held a text that was searched for, and had to be ruled out by their shape."""
+    kind, calls = Shapes.kind, []
+    monkeypatch.setattr(Shapes, "kind", lambda *given: calls.append(1) or kind(*given))
+    return calls
+
+
+FLOODS = [
+    "gpu1:4012:4212 [3] NCCL INFO Channel 07/0 : 3[3] -> 4[4] via P2P/CUMEM",
+    "(Worker_TP0 pid=77) DEBUG 02-19 20:40:00 [loader.py:120] Loaded weight model.layers.7.mlp.up_proj",
+    "[2026-02-19 20:40:00 TP1] Read the tensor model.layers.7.mlp.up_proj",
+]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_flood_during_a_start_is_neither_decoded_nor_examined(engine, decoded, examined):
+    lines = log_of(kubectl, {"llm": scene(engine, "serving")[:1] + FLOODS * 3000}, step=0.001)
+    count, states = decoded(lines, 30)
+    assert (count < 100, len(examined) < 1000, len(states) <= 1) == (True, True, True)
+
+
+@pytest.mark.parametrize("heartbeats", [1, 3000])
+def test_the_last_progress_of_a_start_is_found_behind_lines_that_are_not_searched_for(heartbeats):
+    child = "[47165] 0.00.024.628 I srv  a child speaks"
+    lines = [*scene("sglang", "started"), *[FLOODS[0]] * 500, *[child] * heartbeats]
+    pieces = [(b"".join(log_of(kubectl, {"llm": lines}, step=0.002)), None)]
+    timeline, events = read(pieces)
+    assert (timeline, events) == read(pieces, ORACLE)
+    assert timeline["runs"][0]["silence_seconds"] >= heartbeats // 1000
+
+
+def test_a_long_log_without_wrappers_is_searched_from_near_its_beginning(monkeypatch):
+    numbers = []
+    tracker = LogTracker(Context(LIBRARY, "-", TODAY))
+    monkeypatch.setattr(tracker._splitter, "deliver", lambda line: numbers.append(line.number) or tracker._see(line))
+    tracker.feed((start() + f"{FLOODS[0]}\n" * 5000).encode())
+    assert (len(numbers) < 200, tracker.statuses()[0].state) == (True, "serving")
+
+
+@pytest.mark.parametrize("checks", [0, 1, 5000])
+def test_a_kind_of_traffic_that_was_absent_is_not_searched_for_backwards_and_is_seen_when_it_comes(
+    checks, decoded, monkeypatch
+):
+    busy = ['INFO: 10.0.0.1:1 - "POST /generate HTTP/1.1" 200 OK'] * 10_000
+    later = [*['INFO: 10.0.0.1:1 - "GET /health HTTP/1.1" 200 OK'] * checks, *busy]
+    lines = log_of(kubectl, {"llm": scene("sglang", "serving") + busy + later})
+    pieces = [(b"".join(lines[:9000]), None), (b"".join(lines[9000:]), None)]
+    timeline, events = read(pieces)
+    assert (timeline, events) == read(pieces, ORACLE)
+    assert bool(timeline["runs"][0]["last_health_at"]) == bool(checks)
+    texts, rfind = [], block.Block.rfind
+    monkeypatch.setattr(block.Block, "rfind", lambda *given: texts.append(given[1]) or rfind(*given))
+    assert decoded(lines, 9000)[0] < 100
+    assert any("health" in text for text in texts) == (checks > 1)
 
 
 def test_a_fleet_is_not_asked_after_every_line_of_a_traceback(monkeypatch):

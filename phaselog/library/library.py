@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from phaselog.errors import PatternError
 from phaselog.library.conditions import Known, Value, holds
+from phaselog.library.expressions import Found as Match
 from phaselog.library.expressions import groups_of
 from phaselog.library.schema import (
     SHARED,
@@ -35,6 +36,8 @@ LookFor = Literal["beginnings", "endings", "everything"]
 QUOTE = re.compile("['\"`]")
 Files = list[tuple[str, PatternFile, bool]]  # each with its name, and whether it is built in
 _READING = threading.Lock()  # the built-in library is shared
+_REMEMBERED = 512  # of patterns tried on texts
+_LONGEST_REMEMBERED = 1 << 15
 _E = TypeVar("_E", bound=Entry)
 
 
@@ -123,7 +126,8 @@ class Library:
         self._limits: list[Limit] = self._table("limit")
         self._diagnoses: dict[tuple[str, str | None], list[Any]] = {}
         self._possible_causes = lru_cache(256)(self._causes_with_their_text_in)  # a restart loop repeats its errors
-        self._last_line: tuple[tuple[str, str], dict[Pattern, dict[str, str] | None]] = ("", ""), {}
+        # Ranks repeat each other's messages, and so do the starts of a loop.
+        self._remembered_groups = lru_cache(_REMEMBERED)(_groups)
         self._relevant: dict[Focus, frozenset[Pattern]] = {}
 
     def _add(self, file: str, content: PatternFile, built_in: bool) -> None:
@@ -216,17 +220,13 @@ class Library:
         needles = find(whole)
         if not needles and not always:
             return []
-        # A line that begins a run is matched again, among more patterns.
-        last_line, known = self._last_line
-        known = known if last_line == (text, whole) else {}
-        self._last_line, hits = ((text, whole), known), []
-        for index in sorted(always.union(*(users[needle] for needle in {found[0] for found in needles}))):
+        groups_in = self._remembered_groups if len(whole) <= _LONGEST_REMEMBERED else _groups
+        hits = []
+        for index in sorted(always.union(*[users[needle] for needle, _, _ in needles])):
             pattern = self.patterns[index]
-            if (among is None or pattern in among or pattern.quotes) and pattern.program in ("", program):
-                if pattern not in known:
-                    known[pattern] = _groups(pattern, whole if pattern.whole_line else text)
-                if (groups := known[pattern]) is not None:
-                    hits.append(Hit(pattern, groups))
+            is_wanted = (among is None or pattern in among or pattern.quotes) and pattern.program in ("", program)
+            if is_wanted and (groups := groups_in(pattern, whole if pattern.whole_line else text)) is not None:
+                hits.append(Hit(pattern, groups))
         return [hit for hit in hits if hit.pattern.quotes] or hits
 
     def relevant(self, focus: Focus) -> frozenset[Pattern]:
@@ -298,10 +298,14 @@ class Library:
         return clean(raw) or None
 
 
+def find_unquoted(pattern: Pattern, text: str) -> "Match | None":
+    found = pattern.search(text)
+    return None if not found or QUOTE.search(text, 0, found.start()) else found
+
+
 def _groups(pattern: Pattern, text: str) -> dict[str, str] | None:
     """What a pattern and its `captures` find in a text, or None if it does not match."""
-    found = pattern.search(text)
-    if not found or QUOTE.search(text, 0, found.start()):
+    if not (found := find_unquoted(pattern, text)):
         return None
     matches = [found, *filter(None, (pattern.search(text, using=capture) for capture in pattern.captures))]
     groups = {name: value for each in matches for name, value in groups_of(each).items() if value is not None}

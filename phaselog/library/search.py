@@ -14,20 +14,21 @@ _CACHED_BYTES = 1 << 18  # so much stays in the processor's cache between two st
 
 try:
     from ahocorasick_rs import AhoCorasick, BytesAhoCorasick, Implementation
-    from stringzilla import bytesum, translate
+    from stringzilla import __capabilities__, bytesum, translate
     from stringzilla import count as count
     from stringzilla import find as find
     from stringzilla import rfind as rfind
 
     IS_NATIVE = find_spec("hyperscan") is not None
+    _HAS_AVX_512 = any(name.startswith("ice") for name in __capabilities__)  # as Ice Lake has it
 except ImportError:
-    count, find, rfind, IS_NATIVE = bytes.count, bytes.find, bytes.rfind, False
+    count, find, rfind, IS_NATIVE, _HAS_AVX_512 = bytes.count, bytes.find, bytes.rfind, False, False
 
 
 def count_newlines(data: bytes, low: int, high: int) -> int:
-    """`count` stops at each one. It is three times as fast to make them ones among zeros, and add those up."""
-    if not IS_NATIVE:
-        return data.count(b"\n", low, high)
+    """`count` stops at each one. With AVX-512 it is faster to make them ones among zeros, and add those up."""
+    if not _HAS_AVX_512:
+        return int(count(data, b"\n", low, high))
     view = memoryview(data)[low:high]
     pieces = (view[start : start + _CACHED_BYTES] for start in range(0, len(view), _CACHED_BYTES))
     return sum(bytesum(translate(piece, _ONE_FOR_A_NEWLINE)) for piece in pieces)

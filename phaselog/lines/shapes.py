@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from phaselog.encoding import LENIENT
-from phaselog.library.library import Library
+from phaselog.library.library import Library, find_unquoted
 from phaselog.library.schema import Pattern
 from phaselog.lines.line import TO_ZERO, Line, gist
 
@@ -34,12 +34,13 @@ class Kind(NamedTuple):
     patterns: tuple[Pattern, ...]  # they match these, or may
     checks: tuple[_Check, ...] = ()
     gist: bytes = b""
+    is_sure: bool = False  # that they do match
 
     def patterns_in(self, raw: bytes) -> tuple[Pattern, ...]:
         found = self.patterns
         for pattern, start, end, is_escaped in self.checks:
             text = raw[start:end].decode(errors=LENIENT)
-            if pattern.search(_JSON.raw_decode(f'"{text}"')[0] if is_escaped else text):
+            if find_unquoted(pattern, _JSON.raw_decode(f'"{text}"')[0] if is_escaped else text):
                 found += (pattern,)
         return found
 
@@ -51,6 +52,7 @@ class Shapes:
     def __init__(self, library: Library, peek: Callable[[bytes], list[Line]]) -> None:
         self._library, self._peek = library, peek
         self._kinds: dict[tuple[int, tuple[Pattern, ...]], Kind] = {}
+        self._quoting_by_digits = [each for each in library.patterns if each.quotes and _asks_for_digits(each)]
         # What follows the beginning of a line that quotes a user has no shape, and matches nothing.
         self._quoting_heads: dict[int, set[bytes]] = {}
 
@@ -77,12 +79,17 @@ class Shapes:
             self._learn_head(quoting, line, raw)
             patterns = tuple(each for each in patterns if each.quotes)
         found, checks = [], []
-        for pattern in patterns:
+        for pattern in (each for each in patterns if each.program in ("", line.program)):
             if _asks_for_digits(pattern) and (check := _check(pattern, line, raw)):
                 checks.append(check)
             elif _asks_for_digits(pattern) or pattern in matched:
                 found.append(pattern)
-        return Kind(tuple(found), tuple(checks), gist(line.text))
+        # A pattern that quotes overrules the others, and may match only some lines of a shape.
+        is_sure = not any(map(_asks_for_digits, found)) and not self._may_be_quoted(line)
+        return Kind(tuple(found), tuple(checks), gist(line.text), is_sure)
+
+    def _may_be_quoted(self, line: Line) -> bool:
+        return any(each.may_match(line.whole) for each in self._quoting_by_digits)
 
     def _learn_head(self, quoting: Pattern, line: Line, raw: bytes) -> None:
         text = line.whole if quoting.whole_line else line.text

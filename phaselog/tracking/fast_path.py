@@ -33,6 +33,9 @@ _CONTINUED = 1 << 14  # Docker stores a longer line in parts of this size
 # Asking a server what it needs costs about as much as reading this much. So where nothing could be passed over, that
 # much is read for each server before they are asked again.
 _BYTES_PER_ASKING = 32
+# The longer nothing could be passed over, the more is read before the next try: one part in so many of that length.
+_PATIENCE = 64
+_MOST_UNASKED = 1 << 13
 _FRACTION = re.compile(rb"\d\d:\d\d:\d\d[.,](\d{1,9})")
 
 
@@ -52,14 +55,17 @@ class FastPath:
 
     def _search(self) -> int:
         block, splitter, position = self._lookout.block, self._splitter, 0
-        last_line = block.line_start(0, block.end - 1)
+        last_line, last_passed = block.line_start(0, block.end - 1), 0
         while block.end - position >= _WORTH_SKIPPING:
             stop = position
             if splitter.between_lines and splitter.number > self._servers.reads_until():
                 servers = [server for server in self._servers if server.run]
                 stop = min(self._lookout.next_needed(position, servers, self._horizon(position)), last_line)
                 if (passed := self._pass(position, stop, servers)) == position:
-                    stop = max(stop, position + _BYTES_PER_ASKING * len(servers))
+                    in_vain = min((position - last_passed) // _PATIENCE, _MOST_UNASKED)
+                    stop = max(stop, position + max(in_vain, _BYTES_PER_ASKING * len(servers)))
+                else:
+                    last_passed = passed
                 position = passed
             elif len(self._servers) > _FEW_SERVERS:
                 stop = position + _BYTES_PER_ASKING * len(self._servers)
@@ -135,7 +141,7 @@ class FastPath:
             self._skip(middle, high, servers, worth)
 
     def _wanted(self, low: int, high: int, servers: list[Server]) -> set[int] | None:
-        """Where the lines to read begin, or None if a gap may lie in the stretch."""
+        """Where the lines to read begin, or None if a gap may lie or begin in the stretch."""
         # A wrapper's last stamp is now for all of the servers.
         wanted = {self._lookout.block.line_start(low, high - 1)} if len(self._servers) > 1 else set()
         for server in servers:
@@ -149,6 +155,8 @@ class FastPath:
     def _wanted_in_a_start(self, low: int, high: int, server: Server, run: TrackedRun) -> list[int] | None:
         haystack = self._lookout.haystack
         stamped, spoken = haystack.last_stamped(server, low, high), haystack.last_spoken(server, low, high)
+        if spoken and any(hit.pattern.heartbeat for hit in server.match(spoken[1])):
+            return None  # the last progress lies before it
         starts = [start for start, _ in filter(None, (stamped, spoken))]
         return None if starts and _may_hold_gap(run, stamped[1] if stamped else None) else starts
 

@@ -7,7 +7,7 @@ from phaselog.library.literals import required_words
 from phaselog.library.schema import Pattern
 from phaselog.lines.block import Block
 from phaselog.lines.line import Line
-from phaselog.lines.shapes import Shapes
+from phaselog.lines.shapes import Kind, Shapes
 from phaselog.lines.splitter import Splitter
 from phaselog.lines.stamps import Stamp, last_possible_stamp
 from phaselog.tracking.server import Server
@@ -45,13 +45,12 @@ class Haystack:
 
     def rarest_texts(self, pattern: Pattern, around: int) -> list[str]:
         """Of the texts that a pattern's lines must hold, those that other lines hold least often in this log."""
-        low, high = max(0, around - _SAMPLE_BYTES), min(self.block.end, around + _SAMPLE_BYTES)
-
-        def count(texts: list[str]) -> int:
-            return sum(self.block.count(text, low, high) for text in texts)
-
         choices = [pattern.needles, *([word] for word in required_words(pattern.match))]
-        return min(filter(None, choices), key=count, default=[])
+        return min(filter(None, choices), key=lambda texts: self.count_around(texts, around), default=[])
+
+    def count_around(self, texts: list[str], position: int) -> int:
+        low, high = max(0, position - _SAMPLE_BYTES), min(self.block.end, position + _SAMPLE_BYTES)
+        return sum(self.block.count(text, low, high) for text in texts)
 
     def _last_of(self, server: Server, pattern: Pattern, texts: list[str], low: int, high: int) -> int:
         last = -1
@@ -61,21 +60,27 @@ class Haystack:
                 if seen == _PATIENCE and pattern not in self._texts:
                     self._texts[pattern] = self.rarest_texts(pattern, start)
                     return self._last_of(server, pattern, self._texts[pattern], low, high)
-                if self._may_match(server, pattern, start):
-                    if any(self._applies(server, pattern, line) for line in self.peek(server, start)):
+                if kind := self._kind_that_may_match(server, pattern, start):
+                    if any(self._applies(server, pattern, line, kind) for line in self.peek(server, start)):
                         last = start
                     if last == start or not (tries := tries - 1):
                         break
         return last
 
-    def _may_match(self, server: Server, pattern: Pattern, start: int) -> bool:
+    def _kind_that_may_match(self, server: Server, pattern: Pattern, start: int) -> Kind | None:
         raw = self.block.line(start)
         plain = self.block.spelled_out(raw)
-        return server.name.encode() in plain and bool(self.shapes.kind(raw, plain, (pattern,)).patterns_in(plain))
+        if server.name.encode() not in plain:
+            return None
+        kind = self.shapes.kind(raw, plain, (pattern,))
+        return kind if kind.patterns_in(plain) else None
 
-    def _applies(self, server: Server, pattern: Pattern, line: Line) -> bool:
-        hits = self._library.match(line.text, line.whole, line.program, frozenset([pattern]))
-        return any(hit.pattern is pattern for hit in hits) and bool(server.run and server.run.applies(pattern, line))
+    def _applies(self, server: Server, pattern: Pattern, line: Line, kind: Kind) -> bool:
+        if not kind.is_sure:
+            hits = self._library.match(line.text, line.whole, line.program, frozenset([pattern]))
+            if not any(hit.pattern is pattern for hit in hits):
+                return False
+        return bool(server.run and server.run.applies(pattern, line))
 
     def last_stamped(self, server: Server, low: int, high: int) -> tuple[int, Line] | None:
         assert server.run

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ _FEW_SERVERS = 8  # so many are told apart by name; of more, a line is read if a
 _SELDOM_LINES = 400  # all lines are read of a server that has no more in a block, unless it serves
 _MAX_PLANS = 256
 _HOPS = 8
+_SURPRISES = 20
 
 
 class _Watcher(NamedTuple):
@@ -40,6 +41,10 @@ class _Plan:
     always: set[str]  # a line that holds one of these is read
     needs: dict[Pattern, list[tuple[bytes, Need]]]  # each with the name of who has it
     patterns: dict[str, tuple[Pattern, ...]]  # by the text that they are looked for by
+    # Of the patterns whose last line is needed, those that the log seems to lack, by their texts. These are among
+    # `always`, which spares a search from the end through all of each block.
+    absent: dict[str, list[Pattern]]
+    surprises: int = 0  # lines that held one of those after all
     # What it has found in the present block, up to where
     found: list[tuple[int, str]] = field(default_factory=list)
     scanned: int = 0
@@ -54,9 +59,12 @@ class Lookout:
         self._lasting: _Plan | None = None  # it held for all of the last block
         self._early: tuple[_Plan, EarlyScan] | None = None
         self._needs: dict[Standing, dict[Pattern, Need]] = {}
+        self._lasts: dict[Standing, list[Pattern]] = {}
         self._hop = 1 << 12  # about how many bytes the log writes while a trouble may last
         self._clearers = [pattern for pattern in library.patterns if pattern.clears]
         self._rarer_texts: dict[Pattern, list[str]] = {}
+        self._present: set[Pattern] = set()  # they were taken to be absent, and proved not to be
+        self._absent: dict[str, list[Pattern]] = {}  # those of the last search
         self.begin(Block(b"", {}))
 
     def begin(self, block: Block) -> None:
@@ -87,19 +95,31 @@ class Lookout:
         if standing not in self._needs:
             relevant = self._library.relevant(standing.focus)
             if standing.focus.look_for == "everything" and not standing.is_steady:
-                relevant |= {each for each in self._library.patterns if each.quotes}  # they match for any engine
+                # These match for any engine. A frequent one is at most a heartbeat, which `fast_path.py` sees to.
+                quoting = (each for each in self._library.patterns if each.quotes)
+                relevant |= {each for each in quoting if each.opens_run or not each.frequent}
             needs = ((pattern, need(pattern, standing)) for pattern in self._library.patterns if pattern in relevant)
             self._needs[standing] = {pattern: each for pattern, each in needs if each}
         return self._needs[standing]
 
     def last_only(self, standing: Standing) -> list[Pattern]:
-        """The patterns of which the last line is needed, if only because no other has been read."""
-        needs = self.needs(standing).items()
-        return [each for each, wanted in needs if wanted is Need.LAST or (each.traffic and wanted is not Need.EVERY)]
+        """The patterns whose last line is needed, and may lie in the stretch that the last search went past."""
+        absent = {pattern for patterns in self._absent.values() for pattern in patterns}
+        return [each for each in self._last_only(standing) if each not in absent]
+
+    def _last_only(self, standing: Standing) -> list[Pattern]:
+        """That of traffic is needed also where only some of its lines are read."""
+        if standing not in self._lasts:
+            needs = self.needs(standing).items()
+            self._lasts[standing] = [
+                each for each, wanted in needs if wanted is Need.LAST or (each.traffic and wanted is not Need.EVERY)
+            ]
+        return self._lasts[standing]
 
     def next_needed(self, low: int, servers: list[Server], high: int) -> int:
         """Where the first line from `low` on begins that must be read; else `high`."""
-        block, plan, self.passed_routine = self.block, self._plan(servers), False
+        block, plan, self.passed_routine = self.block, self._plan(servers, low), False
+        self._absent = plan.absent
         if plan.scanner is None:
             return low
         data, needs, kind_of = block.data, plan.needs, self.haystack.shapes.kind
@@ -108,8 +128,11 @@ class Lookout:
             if end < cleared_until.get(needle, 0):
                 continue
             start = data.rfind(b"\n", 0, end) + 1
-            if needle in plan.always or start >= high:
-                return min(start, high)
+            if start >= high:
+                break
+            if needle in plan.always:
+                self._note_surprise(plan, needle)
+                return start
             raw = data[start : data.index(b"\n", end)]
             plain = block.spelled_out(raw) if block.separators else raw
             kind = kind_of(raw, plain, plan.patterns[needle])
@@ -120,6 +143,12 @@ class Lookout:
                     if wanted is Need.UNLESS_CLEARED and len(plan.patterns[needle]) == len(needs[pattern]) == 1:
                         cleared_until[needle] = self._cleared_at.get((name, pattern.trouble), 0)
         return high
+
+    def _note_surprise(self, plan: _Plan, text: str) -> None:
+        plan.surprises += text in plan.absent
+        if plan.surprises > _SURPRISES and text in plan.absent:
+            self._present.update(plan.absent[text])
+            self._plans = {}
 
     def _occurrences(self, plan: _Plan, scanner: Scanner, low: int, until: int) -> Iterator[tuple[int, str]]:
         """The block is searched in growing windows, since the next line that is read may change the plan."""
@@ -198,17 +227,22 @@ class Lookout:
         return -1
 
     def _time_at(self, server: Server, low: int, position: int) -> float | None:
+        """That of the line at `position`, or else of the last stamp before it."""
+        assert server.run
+        lines = self.haystack.peek(server, self.block.line_start(low, position))
+        if lines and (time := server.run.clock.time_of(lines[0])) is not None:
+            return time
         stamped = self.haystack.last_stamped(server, low, self.block.line_end(position))
-        return server.run.clock.time_of(stamped[1]) if server.run and stamped else None
+        return server.run.clock.time_of(stamped[1]) if stamped else None
 
-    def _plan(self, servers: list[Server]) -> _Plan:
+    def _plan(self, servers: list[Server], position: int) -> _Plan:
         number, are_few = self._splitter.number, 1 < len(servers) <= _FEW_SERVERS
         standings = ((server.name if are_few else "", server.standing(number)) for server in servers)
         watchers = frozenset(_Watcher(name, each, self._speaks_seldom(name, each)) for name, each in standings)
         if watchers not in self._plans:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            self._plans[watchers] = self._new_plan(watchers or [_Watcher("", Standing(NO_RUN))])
+            self._plans[watchers] = self._new_plan(watchers or [_Watcher("", Standing(NO_RUN))], position)
         return self._plans[watchers]
 
     def _speaks_seldom(self, name: str, standing: Standing) -> bool:
@@ -219,7 +253,7 @@ class Lookout:
             self._is_seldom[name] = self.block.count(name, 0, self.block.end) <= _SELDOM_LINES
         return self._is_seldom[name]
 
-    def _new_plan(self, watchers: Iterable[_Watcher]) -> _Plan:
+    def _new_plan(self, watchers: Collection[_Watcher], position: int) -> _Plan:
         always = {text for prefix in self._library.prefixes for text in prefix.watch}
         always.update(text for envelope in self._library.envelopes for text in envelope.watch)
         needs: dict[Pattern, list[tuple[bytes, Need]]] = {}
@@ -237,5 +271,17 @@ class Lookout:
         for pattern in needs:
             for text in self._rarer_texts.get(pattern, pattern.needles):
                 patterns[text] = *patterns.get(text, ()), pattern
+        absent = self._absent_around(position, watchers)
+        always.update(absent)
         can_search = all(pattern.needles for pattern in needs)
-        return _Plan(Scanner([*always, *patterns]) if can_search else None, always, needs, patterns)
+        return _Plan(Scanner([*always, *patterns]) if can_search else None, always, needs, patterns, absent)
+
+    def _absent_around(self, position: int, watchers: Collection[_Watcher]) -> dict[str, list[Pattern]]:
+        steady = (watcher.standing for watcher in watchers if watcher.standing.is_steady)
+        absent: dict[str, list[Pattern]] = {}
+        for pattern in {each for standing in steady for each in self._last_only(standing)} - self._present:
+            texts = self.haystack.rarest_texts(pattern, position)
+            if not self.haystack.count_around(texts, position):
+                for text in texts:
+                    absent.setdefault(text, []).append(pattern)
+        return absent

@@ -14,7 +14,6 @@ from phaselog.lines.stamps import from_datetime
 from phaselog.results import Activity, Event, RestartLoop, Run, State, Timeline, last_moment
 from phaselog.text import clean
 from phaselog.tracking.context import Context
-from phaselog.tracking.pairing import Identity
 from phaselog.tracking.run import TrackedRun
 from phaselog.tracking.server import Server
 from phaselog.tracking.servers import Servers
@@ -114,7 +113,7 @@ class LogTracker:
         """Returns what is left for the fast path."""
         if _FIRST_LOOK < self.read_in_full <= READ_IN_FULL < len(block):
             block = self._feed_in_full(block, _FIRST_LOOK)
-            if [server.identity for server in self._servers] == [Identity("", "")]:
+            if [(server.identity.host, server.identity.tag) for server in self._servers] == [("", "")]:
                 self.read_in_full = 0
         return self._feed_in_full(block, self.read_in_full)
 
