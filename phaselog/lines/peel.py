@@ -7,7 +7,7 @@ from typing import Any
 
 from phaselog.library.expressions import groups_of
 from phaselog.library.library import QUOTE, Library
-from phaselog.library.schema import Envelope, Prefix
+from phaselog.library.schema import STAMP_GROUPS, Envelope, Prefix
 from phaselog.lines import stamps
 from phaselog.lines.bars import find_bar
 from phaselog.lines.line import Line
@@ -16,9 +16,10 @@ MAX_LAYERS = 12
 MAX_GLUED = 64
 _PREFIX_REACH = 400
 _JSON = json.JSONDecoder(strict=False)
+# A control character, and after an escape the rest of its sequence. `re` is quick only if it begins with one set.
 _ESCAPES = re.compile(
-    r"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,512}(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78cM])"
-    r"|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff]"
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff]"
+    r"(?:(?<=\x1b)(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b]{0,512}(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78cM]))?"
 )
 
 
@@ -139,12 +140,13 @@ def _is_unfinished(envelope: Envelope, record: dict[str, Any], message: str) -> 
 
 
 def _note(line: Line, prefix: Prefix, groups: dict[str, Any]) -> None:
-    _note_stamp(line, stamps.from_groups(groups), prefix.id, prefix.wrapper)
+    if stamp := stamps.from_groups(groups):
+        _note_stamp(line, stamp, prefix.id, prefix.wrapper)
     line.program, line.platform = line.program or prefix.program, prefix.platform or line.platform
     for name, value in groups.items():
         if name == "partial":
             line.unfinished = bool(value)
-        elif not value:
+        elif not value or name in STAMP_GROUPS:
             continue
         elif name == "source":
             line.tag = f"{line.tag}/{value}" if line.tag else value

@@ -78,20 +78,22 @@ def from_datetime(moment: datetime) -> Stamp:
 
 
 @lru_cache(maxsize=16)  # lines in a row mostly share their second
-def _calendar(
-    time: str, year_text: str | None, month_text: str | None, day: str | None, zone: str | None
-) -> Stamp | None:
+def _calendar(time: str, year: str | None, month: str | None, day: str | None, zone: str | None) -> Stamp | None:
     hours, minutes, rest = time.replace(",", ".").split(":")
     seconds = int(hours) * 3600 + int(minutes) * 60 + float(rest)
     if not 0 <= seconds <= 86401:
         return None
-    if not month_text or not day:
-        return Stamp(seconds)
-    month, year = _month(month_text), int(year_text) if year_text else None
-    date(year or 2000, month, int(day))  # raises for an impossible date
+    return Stamp(seconds, *_date(year, month, day, zone)) if month and day else Stamp(seconds)
+
+
+@lru_cache(maxsize=16)
+def _date(year_text: str | None, month: str, day: str, zone: str | None) -> tuple[int | None, int, int, int | None]:
+    """Raises ValueError for an impossible one."""
+    year = int(year_text) if year_text else None
     if year is not None and year not in _YEARS:
-        return None
-    return Stamp(seconds, year, month, int(day), _offset(zone))
+        raise ValueError(year)
+    checked = date(year or 2000, _month(month), int(day))
+    return year, checked.month, checked.day, _offset(zone)
 
 
 def _month(text: str) -> int:

@@ -5,6 +5,7 @@ to the calendar.
 """
 
 from datetime import date, datetime, timedelta, timezone
+from functools import lru_cache
 
 from phaselog.lines.line import Line
 from phaselog.lines.stamps import Stamp, from_datetime
@@ -18,7 +19,7 @@ _MAX_ORIGINS = 4096
 
 class TimeAxis:
     def __init__(self, today: date) -> None:
-        self._today = today
+        self._tomorrow = today.toordinal() - _EPOCH.toordinal() + 1
         self.zone: int | None = None
         self._latest: float | None = None
         self._shift = 0.0
@@ -89,8 +90,7 @@ class TimeAxis:
     def to_datetime(self, time: float | None) -> datetime | None:
         if time is None or not self._dated or not 0 <= time + self._shift < 2e11:
             return None
-        zone = None if self.zone is None else timezone(timedelta(seconds=self.zone))
-        return (_EPOCH + timedelta(seconds=time + self._shift)).replace(tzinfo=zone)
+        return _epoch_in(self.zone) + timedelta(0, time + self._shift)
 
     def _first_stamp(self, stamp: Stamp, arrived: datetime | None) -> None:
         so_far = self.arrival(arrived) if arrived and (stamp.uptime or self._latest is not None) else self._latest
@@ -130,16 +130,11 @@ class TimeAxis:
         seconds = stamp.seconds
         if stamp.offset is not None and self.zone is not None:
             seconds += self.zone - stamp.offset
-        year = stamp.year
-        if year is None:
-            # A log runs forward, so the window reaches further ahead than back; with no stamp before, it ends tomorrow.
-            last = self._today + timedelta(days=1)
-            if near is not None and self._dated and 0 <= near < 1e11:
-                last = (_EPOCH + timedelta(seconds=near + 305 * DAY)).date()
-            year = last.year - ((stamp.month, stamp.day) > (last.month, last.day))
-            while (stamp.month, stamp.day) == (2, 29) and (year % 4 or (year % 100 == 0 and year % 400)):
-                year -= 1
-        return (date(year, stamp.month, stamp.day).toordinal() - _EPOCH.toordinal()) * DAY + seconds
+        if near is not None and self._dated and 0 <= near < 1e11:
+            last = int(near // DAY) + 305  # a log runs forward, so the window reaches further ahead than back
+        else:
+            last = self._tomorrow
+        return _day(stamp.year, stamp.month, stamp.day, last) * DAY + seconds
 
     def _find_zone_offset(self, origin: tuple[str, str, str], time: float) -> None:
         """A newcomer that is whole half-hours off is in another zone; anyone who steps back so far left summer time."""
@@ -160,3 +155,19 @@ class TimeAxis:
                 return steady
         self._monotonic_base = time - monotonic
         return time
+
+
+@lru_cache(maxsize=16)
+def _epoch_in(zone: int | None) -> datetime:
+    return _EPOCH.replace(tzinfo=None if zone is None else timezone(timedelta(seconds=zone)))
+
+
+@lru_cache(maxsize=16)
+def _day(year: int | None, month: int, day: int, last: int) -> int:
+    """Days since 1970. A date without a year is the latest such up to the day `last`."""
+    if year is None:
+        latest = _EPOCH + timedelta(days=last)
+        year = latest.year - ((month, day) > (latest.month, latest.day))
+        while (month, day) == (2, 29) and (year % 4 or (year % 100 == 0 and year % 400)):
+            year -= 1
+    return date(year, month, day).toordinal() - _EPOCH.toordinal()
