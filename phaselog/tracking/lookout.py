@@ -95,9 +95,10 @@ class Lookout:
         if standing not in self._needs:
             relevant = self._library.relevant(standing.focus)
             if standing.focus.look_for == "everything" and not standing.is_steady:
-                # These match for any engine. A frequent one is at most a heartbeat, which `fast_path.py` sees to.
-                quoting = (each for each in self._library.patterns if each.quotes)
-                relevant |= {each for each in quoting if each.opens_run or not each.frequent}
+                quoting = [each for each in self._library.patterns if each.quotes]  # they match for any engine
+                if standing.stage is Stage.STARTING:  # a frequent one is at most a heartbeat, which the fast path finds
+                    quoting = [each for each in quoting if each.opens_run or not each.frequent]
+                relevant |= set(quoting)
             needs = ((pattern, need(pattern, standing)) for pattern in self._library.patterns if pattern in relevant)
             self._needs[standing] = {pattern: each for pattern, each in needs if each}
         return self._needs[standing]
