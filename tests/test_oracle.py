@@ -30,7 +30,7 @@ TRACEBACK = [
     *(line for depth in range(4) for line in (f'  File "/x/serve.py", line 1{depth}, in step', "    self.step()")),
     "ValueError: request 4f2a is too long",
 ]
-DEATHS = {"anyone's": ["Segmentation fault"], "the supervisor's": ["exited with code 139"], "a stop": ["Terminated"]}
+DEATHS = {"anyone's": ["Segmentation fault"], "the supervisor's": ["exited with code 1"], "a stop": ["Terminated"]}
 
 
 class EveryExpression(Library):
@@ -324,6 +324,18 @@ def test_a_kind_of_traffic_that_was_absent_is_not_searched_for_backwards_and_is_
     monkeypatch.setattr(block.Block, "rfind", lambda *given: texts.append(given[1]) or rfind(*given))
     assert decoded(lines, 9000)[0] < 100
     assert any("health" in text for text in texts) == (checks > 1)
+
+
+@pytest.mark.parametrize("wrapper", [compose, coloured_journal])
+@pytest.mark.parametrize("lines_in_the_last_piece", [1, 25, 200])
+def test_a_traceback_that_was_passed_over_is_read_once_the_server_exits(wrapper, lines_in_the_last_piece):
+    filler = ["a line that no pattern knows"]
+    served = [*scene("sglang", "serving"), *filler * 2000, *TRACEBACK, *filler * 20, "exited with code 1"]
+    lines = log_of(wrapper, {"llm": served}, step=0.01)
+    pieces = [(b"".join(lines[:-lines_in_the_last_piece]), None), (b"".join(lines[-lines_in_the_last_piece:]), None)]
+    timeline, events = read(pieces)
+    assert (timeline, events) == read(pieces, ORACLE)
+    assert timeline["runs"][0]["failure"]["line"] == served.index(TRACEBACK[-1]) + 1
 
 
 def test_a_fleet_is_not_asked_after_every_line_of_a_traceback(monkeypatch):

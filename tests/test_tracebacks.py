@@ -192,3 +192,45 @@ def test_a_text_that_nests_too_deeply_for_a_template_is_plain_text(text):
 @pytest.mark.parametrize("text", ["{{ '%(x)s' % {} }}", "{{ a|dictsort }}", "{{ 'a'|truncate(1) }}"])
 def test_a_hint_whose_template_fails_is_passed_over(text):
     assert fill(text, {"a": 1}) is None
+
+
+UNCAUGHT = ["Traceback (most recent call last):", *FRAMES, "OSError: [Errno 28] No space left on device"]
+ANSWERED = 'INFO:     10.0.0.2:40000 - "POST /v1/chat/completions HTTP/1.1" 200 OK'
+EXIT = "llm.service: Main process exited, code=exited, status=1/FAILURE"
+
+
+def served_then(lines, death, seconds_later=1):
+    served = [*start().splitlines(), *[ANSWERED] * 3000, *lines]
+    program = "systemd" if death.startswith("llm.service") else "python3"
+    log = unit(0, "systemd", "Started llm.service - LLM.") + "".join(unit(50, "python3", line) for line in served)
+    return only_run(log + unit(50 + seconds_later, program, death)).failure
+
+
+@pytest.mark.parametrize("before", [[], ["filler"] * 300, [ANSWERED]])
+def test_an_uncaught_exception_explains_the_exit_of_a_server_that_was_serving(before):
+    failure = served_then([*before, *UNCAUGHT, "a warning on the way out"], EXIT)
+    assert (failure.kind, failure.where) == ("disk_full", "deepseek_v2.py:2010 in forward")
+    assert failure.line == 1 + len(start().splitlines()) + 3000 + len(before) + len(UNCAUGHT)
+
+
+@pytest.mark.parametrize(
+    ("lines", "death", "seconds_later"),
+    [
+        pytest.param([*UNCAUGHT, ANSWERED], EXIT, 1, id="work followed it"),
+        pytest.param(UNCAUGHT, EXIT, 600, id="it was long before"),
+        pytest.param(["Exception ignored in: <function f>", *UNCAUGHT], EXIT, 1, id="it was ignored"),
+        pytest.param(UNCAUGHT[-1:], EXIT, 1, id="it was only logged"),
+        pytest.param(UNCAUGHT, "llm.service: Main process exited, code=killed, status=9/KILL", 1, id="a kill"),
+        pytest.param(UNCAUGHT, "llm.service: Main process exited, code=dumped, status=11/SEGV", 1, id="a crash"),
+        pytest.param(UNCAUGHT, "Killed", 1, id="a shell's word of a kill"),
+    ],
+)
+def test_an_exception_is_not_blamed_for_a_death_that_it_did_not_bring(lines, death, seconds_later):
+    assert served_then(lines, death, seconds_later).message == death
+
+
+@pytest.mark.parametrize(("recovers", "kind"), [(False, "disk_full"), (True, "other")])
+def test_an_error_in_a_spell_of_trouble_counts_only_while_that_lasts(recovers, kind):
+    trouble = "Health check failed. Server couldn't get a response from detokenizer for last 20 seconds."
+    recovery = ['INFO:     10.0.0.1:40000 - "GET /health HTTP/1.1" 200 OK'] * recovers
+    assert served_then([trouble, UNCAUGHT[-1], *recovery], EXIT).kind == kind

@@ -6,7 +6,9 @@ stamp is the exception: the stamp tells when it ended, so its redraws are dated 
 """
 
 import re
+from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 
 from phaselog.encoding import LENIENT
@@ -17,6 +19,8 @@ from phaselog.lines.peel import Peeler, printable
 MAX_SEGMENT_BYTES = 1 << 20
 MAX_SEGMENTS = 100_000
 MAX_UNFINISHED = 256
+RECENT_LINES = 100
+_LONGEST_RECENT = 4096
 _RETURNS = re.compile(rb"\r+")
 _BREAKS = re.compile(r"[\r\n]+")
 _LONGEST_BAR = 4000
@@ -32,6 +36,7 @@ class Splitter:
         self.arrived: datetime | None = None
         self._unfinished: dict[tuple[str, str], tuple[Line, str]] = {}
         self._buffer = bytearray()
+        self._recent: deque[tuple[int, bytes]] = deque(maxlen=RECENT_LINES)  # lines, each lot with its first's number
         self._start_line()
 
     def _start_line(self) -> None:
@@ -72,6 +77,22 @@ class Splitter:
         text = printable(raw[:MAX_SEGMENT_BYTES].decode(errors=LENIENT).strip("\r\n"))
         return self._messages(first, self._peeler.unwrap(first, text))
 
+    def pass_over(self, count: int, last_lines: bytes) -> None:
+        """So many lines are not read. The last of them are given, for `recent_lines`."""
+        self.number += count
+        if count >= RECENT_LINES:
+            self._recent.clear()
+        self._recent.append((self.number - last_lines.count(b"\n"), last_lines))
+
+    def recent_lines(self) -> list[Line]:
+        """The messages of the lines before this one, whether they were read or passed over."""
+        lines: list[Line] = []
+        for first, data in self._recent:
+            for number, raw in enumerate(data.removesuffix(b"\n").split(b"\n"), first):
+                if 0 < self.number - number <= RECENT_LINES and 0 < len(raw := _last_segment(raw)) <= _LONGEST_RECENT:
+                    lines += (replace(line, number=number) for line in self.peek(raw))
+        return lines
+
     def _append(self, raw: bytes) -> None:
         if self._segments > MAX_SEGMENTS:
             return
@@ -91,6 +112,9 @@ class Splitter:
     def _end_segment(self) -> None:
         if not self._buffer:
             return
+        if self._segments and self._recent and self._recent[-1][0] == self.number:
+            self._recent.pop()
+        self._recent.append((self.number, bytes(self._buffer[: _LONGEST_RECENT + 1])))
         self._segments += 1
         if self._segments > MAX_SEGMENTS:
             self._note(f"a line has over {MAX_SEGMENTS:,} carriage returns; the rest of it was not read")
@@ -166,6 +190,10 @@ class Splitter:
                 self._last = line
             if not self._muted:
                 self._muted = not self.deliver(line)
+
+
+def _last_segment(raw: bytes) -> bytes:
+    return raw.rstrip(b"\r").rpartition(b"\r")[2]
 
 
 def _date_back(lines: list[Line]) -> None:

@@ -1,9 +1,11 @@
 """What all the runs of one log share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import date
 
 from phaselog.library.library import Library
+from phaselog.lines.line import Line
 from phaselog.results import Event, Run
 
 QUIET_AFTER = 60.0
@@ -24,6 +26,7 @@ class Context:
     is_one_unit: bool = False  # so whatever it runs, a start that fails is worth telling
     counts_repeats: bool = False  # earlier starts are only counted, so those that repeat a failure need not be read
     is_named: bool = False  # the user gave `name`, so it outranks the log's own
+    recent_lines: Callable[[], list[Line]] = list  # those before the one being read; its tracker provides this
 
     @property
     def follows_launches(self) -> bool:

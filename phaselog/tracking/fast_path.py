@@ -14,7 +14,7 @@ from phaselog.library.schema import Pattern
 from phaselog.lines.block import Block
 from phaselog.lines.line import Line
 from phaselog.lines.peel import printable
-from phaselog.lines.splitter import Splitter
+from phaselog.lines.splitter import RECENT_LINES, Splitter
 from phaselog.tracking.context import Context
 from phaselog.tracking.faults import LAST_LINES
 from phaselog.tracking.lookout import Lookout
@@ -29,6 +29,7 @@ _WORTH_SKIPPING_IN_A_START = 1 << 12
 _FEW_SERVERS = 8
 _FRAME_LINES = 50
 _AFTERMATH_STEP = 1 << 16
+_RECENT_BYTES = 1 << 18
 _CONTINUED = 1 << 14  # Docker stores a longer line in parts of this size
 # Asking a server what it needs costs about as much as reading this much. So where nothing could be passed over, that
 # much is read for each server before they are asked again.
@@ -130,15 +131,22 @@ class FastPath:
         wanted = self._wanted(low, high, servers) if high - low >= worth else None
         if wanted is not None:
             for start in sorted(wanted):
-                self._splitter.number += block.count_lines(low, start)
+                self._pass_unread(low, start)
                 low = block.line_end(start)
                 self._splitter.feed(block.data[start:low])
-            self._splitter.number += block.count_lines(low, high)
+            self._pass_unread(low, high)
         elif high - low < worth or middle == low:
             self._splitter.feed(block.data[low:high])
         else:
             self._skip(low, middle, servers, worth)
             self._skip(middle, high, servers, worth)
+
+    def _pass_unread(self, low: int, high: int) -> None:
+        block = self._lookout.block
+        if high > low:
+            near = block.line_end(high - _RECENT_BYTES) if high - low > _RECENT_BYTES else low
+            last_lines = block.data[block.lines_back(near, high, RECENT_LINES) : high]
+            self._splitter.pass_over(block.count_lines(low, high), last_lines)
 
     def _wanted(self, low: int, high: int, servers: list[Server]) -> set[int] | None:
         """Where the lines to read begin, or None if a gap may lie or begin in the stretch."""

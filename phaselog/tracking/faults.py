@@ -51,6 +51,11 @@ class Faults:
         self._muted_error: Line | None = None
 
     @property
+    def is_on_alert(self) -> bool:
+        """Whether all of a serving server's errors are looked for, and its tracebacks read."""
+        return bool(self.last_alarm or self.routine)
+
+    @property
     def has_routine_errors(self) -> bool:
         """Once it is dying, every error counts again."""
         return bool(self.routine) and not (self.dying or self.death)
@@ -163,6 +168,10 @@ class Faults:
         self._suspects = [suspect for suspect in self._suspects if suspect.outside]
         self.last_alarm = None
 
+    def forget_frequent(self) -> None:
+        """A trouble has passed, and with it the errors that were looked for only on its account."""
+        self._suspects = [suspect for suspect in self._suspects if not suspect.frequent]
+
     def see_work(self, line: int, time: float | None) -> None:
         """Work that cannot have been in hand at the last alarm shows that the server has outlived it."""
         if alarm := self.last_alarm:
@@ -244,7 +253,7 @@ class Faults:
         else:
             message = self.tracebacks.take(line, time, pattern.continues)
         bare = not line.level and line.text.partition(":")[0].endswith(("Error", "Exception"))
-        return Suspect(message, time, self._chain, bare=bare, gist=self._gist(line))
+        return Suspect(message, time, self._chain, bare=bare, frequent=pattern.frequent, gist=self._gist(line))
 
     def _add(self, suspect: Suspect) -> None:
         if self.routine and not self.death:

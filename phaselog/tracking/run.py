@@ -75,7 +75,7 @@ class TrackedRun:
     @property
     def focus(self) -> Focus:
         """What to look for in its next lines. Signs of trouble need all the lines that could explain or end it."""
-        troubled = self.health.open or self.faults.last_alarm or self.faults.routine
+        troubled = self.health.open or self.faults.is_on_alert
         return Focus("everything" if troubled else self.life.look_for, self.facts.shown_engine)
 
     def standing(self, line: int) -> Standing:
@@ -202,8 +202,9 @@ class TrackedRun:
     def _read_for_errors(self, line: Line, hits: list[Hit]) -> None:
         faults, is_serving = self.faults, self.life.stage is Stage.SERVING
         if is_serving and hits:
-            faults.count(line, [hit for hit in hits if self.applies(hit.pattern, line)])
-        if not is_serving or faults.last_alarm or faults.routine:
+            counted = (hit for hit in hits if faults.is_on_alert or not hit.pattern.frequent)
+            faults.count(line, [hit for hit in counted if self.applies(hit.pattern, line)])
+        if not is_serving or faults.is_on_alert:
             faults.read(line, hits, self.clock.last, self.life.starting)
 
     def replace(self) -> None:
@@ -320,12 +321,18 @@ class TrackedRun:
         if self._is_own(pattern):
             self._see_signs_of_life(pattern, line)
         if self.life.was_ready:
-            for trouble in self.health.see(pattern, self.events.line, self.clock.last):
-                self.events.stall(trouble.describe(self.clock, trouble.last))
+            self._see_health(pattern)
         if pattern.fault:
             self._see_fault(pattern, line)
         if pattern.stop and self._is_own(pattern):
             self._see_stop(pattern)
+
+    def _see_health(self, pattern: Pattern) -> None:
+        was_troubled = bool(self.health.open)
+        for trouble in self.health.see(pattern, self.events.line, self.clock.last):
+            self.events.stall(trouble.describe(self.clock, trouble.last))
+        if was_troubled and self.focus.look_for == "endings":
+            self.faults.forget_frequent()
 
     def _see_start(self, hit: Hit, line: Line, advanced: bool) -> None:
         """Apply the facts and the phase of a line of the start."""

@@ -7,7 +7,7 @@ from itertools import pairwise
 from phaselog.library.library import NO_RUN, Focus, Hit
 from phaselog.library.schema import Pattern
 from phaselog.lines.line import Line
-from phaselog.tracking import boundaries
+from phaselog.tracking import boundaries, last_words
 from phaselog.tracking.boundaries import Decision, Situation, Step
 from phaselog.tracking.context import Context
 from phaselog.tracking.history import History
@@ -64,6 +64,9 @@ class Server:
         if hits:
             hits = self._find_run(line, hits)
         if run := self._situation.run:
+            if hits and last_words.dies_unwarned(run, line, hits):
+                own = self.identity.host, self.identity.tag
+                last_words.recall(run, [each for each in self._context.recent_lines() if (each.host, each.tag) == own])
             run.see(line, hits)
 
     def _find_run(self, line: Line, hits: list[Hit]) -> list[Hit]:

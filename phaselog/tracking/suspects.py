@@ -23,6 +23,7 @@ class Suspect:
     bare: bool = False  # printed by the interpreter, not by a logger
     outside: bool = False  # the kernel's word
     guessed: bool = False  # no pattern took it for an error; it was only among the last lines
+    frequent: bool = False  # by a pattern that is not looked for while a server serves
     gist: bytes = b""  # of a serving server's error, which may turn out to be routine
     diagnosis: Diagnosis | None = None
     _diagnosed: object = None  # what the diagnosis rests on

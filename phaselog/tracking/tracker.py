@@ -83,10 +83,10 @@ class LogTracker:
         self._notes: dict[str, None] = {}
         self._now: datetime | None = None
         self._decoder = Decoder()
-        self._servers = Servers(context, self.note)
+        self._splitter = Splitter(context.library, self._restamp if stamp_on_arrival else self._see, self.note)
+        self._servers = Servers(replace(context, recent_lines=self._splitter.recent_lines), self.note)
         # Nodes that share one log are one run. To tell which of them holds it back, each is also followed alone.
         self._nodes = Servers(replace(context, events=None, is_named=False, earlier=[]), lambda _: None)
-        self._splitter = Splitter(context.library, self._restamp if stamp_on_arrival else self._see, self.note)
         self.read_in_full = read_in_full  # how many more bytes
 
     @cached_property
