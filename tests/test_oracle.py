@@ -338,6 +338,16 @@ def test_a_traceback_that_was_passed_over_is_read_once_the_server_exits(wrapper,
     assert timeline["runs"][0]["failure"]["line"] == served.index(TRACEBACK[-1]) + 1
 
 
+@pytest.mark.parametrize("lines_between", range(88, 93))
+def test_the_last_lines_reach_equally_far_whether_they_were_read_or_passed_over(lines_between):
+    served = [*scene("sglang", "serving"), *["filler"] * 500, *TRACEBACK, *["filler"] * lines_between]
+    pieces = [(b"".join(log_of(compose, {"llm": [*served, "exited with code 1", *["filler"] * 50]}, step=0.01)), None)]
+    timeline, events = read(pieces)
+    assert (timeline, events) == read(pieces, ORACLE)
+    is_in_reach = len(TRACEBACK) + lines_between <= 100
+    assert timeline["runs"][0]["failure"]["message"].startswith("ValueError") == is_in_reach
+
+
 def test_a_fleet_is_not_asked_after_every_line_of_a_traceback(monkeypatch):
     lines = [*start().splitlines()[:3], *TRACEBACK]
     log = "".join(f"llm-{number}  | {line}\n" for line in lines for number in range(200)).encode()

@@ -36,7 +36,8 @@ class Splitter:
         self.arrived: datetime | None = None
         self._unfinished: dict[tuple[str, str], tuple[Line, str]] = {}
         self._buffer = bytearray()
-        self._recent: deque[tuple[int, bytes]] = deque(maxlen=RECENT_LINES)  # lines, each lot with its first's number
+        # The line being read and those before it, singly or in lots, each with the number of its first
+        self._recent: deque[tuple[int, bytes]] = deque(maxlen=1 + RECENT_LINES)
         self._start_line()
 
     def _start_line(self) -> None:
