@@ -60,7 +60,8 @@ def block_finder(needles: list[bytes]) -> BlockFinder:
         return partial(_in_block, needles)
     import hyperscan
 
-    database, in_use = hyperscan.Database(), threading.Lock()
+    # The default mode also builds an automaton for short inputs, which can take 25 MB and ten times as long.
+    database, in_use = hyperscan.Database(mode=hyperscan.HS_MODE_VECTORED), threading.Lock()
     try:
         database.compile(expressions=needles, flags=0, literal=True)
     except hyperscan.error:  # it needs SSSE3, which a virtual machine may hide
@@ -73,7 +74,7 @@ def block_finder(needles: list[bytes]) -> BlockFinder:
             ends.append((low + end, needle))
 
         with in_use:
-            database.scan(memoryview(block)[low:high], match_event_handler=note)  # type: ignore[type-var]
+            database.scan([memoryview(block)[low:high]], match_event_handler=note)  # type: ignore[type-var]
         return ends
 
     return scan
