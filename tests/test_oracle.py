@@ -382,6 +382,33 @@ def test_a_new_error_among_routine_ones_is_the_cause_and_a_routine_one_only_just
         assert cause in timeline["runs"][0]["failure"]["message"]
 
 
+ROUTINE = ["WorkerProc hit an exception.", TRACEBACK[0], *TRACEBACK[-3:]]
+
+
+@pytest.mark.parametrize("gap", [60, 190])
+@pytest.mark.parametrize(
+    "last_words", [[], ["KeyError: 'x'", "TypeError: y"], ["KeyError: 'x'", ROUTINE[0], "OSError: z"]]
+)
+def test_the_cause_is_the_same_wherever_a_block_ends_in_a_routine_error(gap, last_words):
+    before = [*scene("vllm", "serving"), *(["filler"] * 150 + ROUTINE) * 6]
+    after = [*["filler"] * gap, *last_words, "Segmentation fault", *["filler"] * 100]
+    log = log_of(kubectl, {"llm": before + after}, step=0.01)
+    expected = read([(b"".join(log), None)], ORACLE)
+    for cut in range(len(before) - len(ROUTINE), len(before) + 2):
+        assert read([(b"".join(log[:cut]), None), (b"".join(log[cut:]), None)]) == expected
+
+
+def test_routine_errors_at_a_blocks_end_are_not_decoded_when_no_death_follows(monkeypatch):
+    log = log_of(kubectl, {"llm": scene("vllm", "serving") + (ROUTINE + ["filler"] * 30) * 120}, step=0.01)
+    warm_up, block, coming = (b"".join(lines) for lines in (log[:2000], log[2000:3000], log[3000:]))
+    tracker = LogTracker(Context(LIBRARY, "-", TODAY), read_in_full=0)
+    tracker.feed(warm_up)
+    see, seen = Servers.see, []
+    monkeypatch.setattr(Servers, "see", lambda self, line: seen.append(line) or see(self, line))
+    tracker.feed(block, coming=coming)
+    assert 0 < len(seen) < 10
+
+
 def loop_of(rng, wrapper):
     """Starts that fail alike, but for their pids, a pause now and then, and a number that the result shows."""
     log, seconds = [], 0

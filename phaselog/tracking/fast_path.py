@@ -27,7 +27,7 @@ from phaselog.tracking.servers import Servers
 _WORTH_SKIPPING = 1 << 10
 _WORTH_SKIPPING_IN_A_START = 1 << 12
 _FEW_SERVERS = 8
-_FRAME_LINES = 50
+_LINES_OF_A_CAUSE = ROUTINE_REACH + 50  # before a death; an error's frames stand above it
 _AFTERMATH_STEP = 1 << 16
 _RECENT_BYTES = 1 << 18
 _CONTINUED = 1 << 14  # Docker stores a longer line in parts of this size
@@ -44,17 +44,18 @@ class FastPath:
     def __init__(self, context: Context, splitter: Splitter, servers: Servers) -> None:
         self._splitter, self._servers = splitter, servers
         self._lookout = Lookout(context.library, splitter)
+        self._lookahead = Lookout(context.library, splitter)  # for the first lines of the next block
         self._repeats = Repeats(context, splitter, servers)
 
     def feed(self, data: bytes, coming: bytes) -> None:
         position = 0
         if len(data) >= _WORTH_SKIPPING:
             self._lookout.begin_next(data, coming)
-            position = self._search()
+            position = self._search(coming)
             self._lookout.begin(Block(b"", {}))
         self._splitter.feed(data[position:])
 
-    def _search(self) -> int:
+    def _search(self, coming: bytes) -> int:
         block, splitter, position = self._lookout.block, self._splitter, 0
         last_line, last_passed = block.line_start(0, block.end - 1), 0
         while block.end - position >= _WORTH_SKIPPING:
@@ -62,7 +63,11 @@ class FastPath:
             if splitter.between_lines and splitter.number > self._servers.reads_until():
                 servers = [server for server in self._servers if server.run]
                 stop = min(self._lookout.next_needed(position, servers, self._horizon(position)), last_line)
-                if (passed := self._pass(position, stop, servers)) == position:
+                # The last block may have ended in such an error.
+                may_be_a_cause = self._lookout.passed_routine or (not last_passed and self._has_routine_errors())
+                if may_be_a_cause and stop == last_line:
+                    may_be_a_cause = not self._stays_calm(block.data[stop:], coming, servers)
+                if (passed := self._pass(position, stop, servers, may_be_a_cause)) == position:
                     in_vain = min((position - last_passed) // _PATIENCE, _MOST_UNASKED)
                     stop = max(stop, position + max(in_vain, _BYTES_PER_ASKING * len(servers)))
                 else:
@@ -76,6 +81,17 @@ class FastPath:
             splitter.feed(block.data[position:stop])
             position = self._repeats.pass_over(block, stop)
         return position
+
+    def _has_routine_errors(self) -> bool:
+        return any(run.faults.has_routine_errors for run in self._servers.latest_runs())
+
+    def _stays_calm(self, rest: bytes, coming: bytes, servers: list[Server]) -> bool:
+        """Whether no line is needed so soon after this block that an error in it could be the cause."""
+        seam = self._lookahead.block_of(rest + coming[:_RECENT_BYTES])
+        if (high := seam.lines_ahead(0, _LINES_OF_A_CAUSE)) == seam.end:
+            return False
+        self._lookahead.begin(self._lookahead.block_of(seam.data[:high]))
+        return self._lookahead.next_needed(0, servers, high) == high
 
     def _horizon(self, position: int) -> int:
         """How far to search before asking the servers again. One that has just ended will soon need much less."""
@@ -106,16 +122,18 @@ class FastPath:
         self._splitter.number += len(lines)
         return last
 
-    def _pass(self, low: int, high: int, servers: list[Server]) -> int:
-        """Get past a stretch in which no line must be read, and return where reading goes on."""
+    def _pass(self, low: int, high: int, servers: list[Server], may_be_a_cause: bool) -> int:
+        """Get past a stretch in which no line must be read, and return where reading goes on.
+
+        The next line may be a death. A routine error before it `may_be_a_cause`, as may any last words of a start.
+        """
         if high - low < _WORTH_SKIPPING * max(1, len(servers)):
             return low
         block = self._lookout.block
         is_starting = any(server.run and server.run.life.starting for server in servers)
         worth = _WORTH_SKIPPING_IN_A_START if is_starting else _WORTH_SKIPPING
-        # The next line may be a death, which the lines before it explain. An error's frames stand above it.
-        if self._lookout.passed_routine:
-            high = block.lines_back(low, high, ROUTINE_REACH + _FRAME_LINES)
+        if may_be_a_cause:
+            high = block.lines_back(low, high, _LINES_OF_A_CAUSE)
         elif is_starting:
             high = block.lines_back(low, high, LAST_LINES)
         while high > low and high - (before := block.line_start(low, high - 1)) > _CONTINUED:
@@ -123,6 +141,9 @@ class FastPath:
         if high - low < worth * max(1, len(servers)):
             return low
         self._skip(low, high, servers, worth)
+        if self._lookout.passed_routine:
+            for run in self._servers.latest_runs():
+                run.faults.drop_half_read()
         return high
 
     def _skip(self, low: int, high: int, servers: list[Server], worth: int) -> None:

@@ -172,6 +172,11 @@ class Faults:
         """A trouble has passed, and with it the errors that were looked for only on its account."""
         self._suspects = [suspect for suspect in self._suspects if not suspect.frequent]
 
+    def drop_half_read(self) -> None:
+        """Routine errors were passed over. A line of one that was read for its stamp is no part of the next error."""
+        if self.has_routine_errors:
+            self._heading, self._chained, self.tracebacks = None, False, Tracebacks()
+
     def see_work(self, line: int, time: float | None) -> None:
         """Work that cannot have been in hand at the last alarm shows that the server has outlived it."""
         if alarm := self.last_alarm:

@@ -67,6 +67,9 @@ class Lookout:
         self._absent: dict[str, list[Pattern]] = {}  # those of the last search
         self.begin(Block(b"", {}))
 
+    def block_of(self, data: bytes) -> Block:
+        return Block(data, self._byte_lists)
+
     def begin(self, block: Block) -> None:
         self.block = block
         self.haystack.begin(block)
@@ -86,10 +89,10 @@ class Lookout:
             self.begin(early[1].block)
             self._take(early[0], found, self.block.end)
         else:
-            self.begin(Block(data, self._byte_lists))
+            self.begin(self.block_of(data))
         plan = self._lasting
         if coming and plan and plan.scanner:
-            self._early = plan, EarlyScan(plan.scanner, Block(coming, self._byte_lists))
+            self._early = plan, EarlyScan(plan.scanner, self.block_of(coming))
 
     def needs(self, standing: Standing) -> dict[Pattern, Need]:
         if standing not in self._needs:
