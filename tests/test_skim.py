@@ -21,6 +21,8 @@ REQUEST = 'INFO:     10.0.0.2:40000 - "POST /v1/chat/completions HTTP/1.1" 200 O
 DECODE = "Decode batch, #running-req: 3, #token: 9, token usage: 0.1, gen throughput (token/s): 80.00, #queue-req: 0,"
 TRACEBACK = 'Traceback (most recent call last):\n  File "/opt/sglang/srt/scheduler.py", line 27, in forward\n'
 CAUSE = "RuntimeError: CUDA error: an illegal memory access was encountered\n"
+UNHEALTHY = "Health check failed. Server couldn't get a response"
+NO_TRANSFER = "Decode transfer failed for request rank=0 with exception KVTransferError(bootstrap_room=7): it timed out"
 NCCL = "gpu1:4000:4200 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[1] via P2P/CUMEM\n"
 VLLM = "".join(line + "\n" for line in lines_of("vllm-v1-tp2"))
 OLLAMA = [line + "\n" for line in lines_of("ollama-two-loads")]
@@ -41,6 +43,12 @@ class Story:
 
     def plain(self, text, times=1, seconds=1):
         self.journal.says(text * times, seconds)
+        return self
+
+    def flood(self, message, seconds):
+        """A message for each second, and after it thirty lines that mean nothing."""
+        for _ in range(seconds):
+            self.say(message).plain("a line that no pattern knows\n", 30, 0.0001)
         return self
 
     def start(self, **how):
@@ -166,6 +174,12 @@ SCANNED = {
         lambda s: s.start().work(1500).say("Health check failed. Server couldn't get a response", times=LONG),
         "wedged",
         2200,
+    ),
+    "a wedge amid a flood of lines": (lambda s: s.start().idle(1500).flood(UNHEALTHY, 150), "wedged", 2700),
+    "a wedge that is timed from a sign in the middle of a flood": (
+        lambda s: s.start().idle(1500).say(NO_TRANSFER).flood("idle", 40).flood("Aborted by AbortReq.", 125),
+        "wedged",
+        4000,
     ),
     "a wedge that has ended": (
         lambda s: s.start().idle(1500).say("Health check failed. Server couldn't", times=1500).idle(1500),

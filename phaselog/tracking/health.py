@@ -49,6 +49,15 @@ class Health:
     def wedged(self) -> bool:
         return any(trouble.wedged for trouble in self.open.values())
 
+    def is_timing_one(self, patterns: list[Pattern]) -> bool:
+        """Whether one trouble may yet become a wedge, and all the times that this counts from are known."""
+        pending = [(name, trouble) for name, trouble in self.open.items() if not trouble.wedged]
+        if len(pending) != 1:
+            return False
+        name, trouble = pending[0]
+        can_be_sustained = any(each.sustains and each.trouble == name for each in patterns)
+        return trouble.sustained_since is not None or not can_be_sustained
+
     def wedges(self) -> list[Trouble]:
         return [trouble for trouble in (*self.past, *self.open.values()) if trouble.wedged]
 

@@ -234,6 +234,13 @@ class LogTracker:
         """Whether nothing is under way that a line of any kind could decide: no start, and no sign of trouble."""
         return self.has_heard_an_engine and all(map(_is_at_rest, self._servers.latest_runs()))
 
+    def is_timing_a_trouble(self) -> bool:
+        """Whether all that is undecided is how long one trouble will last."""
+        restless = [run for run in self._servers.latest_runs() if not _is_at_rest(run)]
+        if len(restless) != 1 or restless[0].faults.last_alarm:
+            return False
+        return restless[0].health.is_timing_one(self._context.library.patterns)
+
     def standing_lines(self) -> list[int]:
         """What the latest runs stand on that no event has told: a late ready line, the last traffic, open troubles."""
         lines: list[int] = []

@@ -26,7 +26,7 @@ _NOT_YET = b""  # gives the other sources, the view and a timeout their turn
 
 
 class Skim:
-    """It skips only while the tracker of whole entries is at rest and agrees with the scout. In doubt it reads on."""
+    """It skips only while the tracker of whole entries agrees with the scout, and no line between could matter."""
 
     def __init__(self, journal: Journal, library: Library) -> None:
         self.name, self.notes = journal.name, journal.notes
@@ -97,9 +97,12 @@ class Skim:
             self._tracker.feed(piece)
         return True
 
-    def _may_skip(self, scout: "Scout") -> bool:
-        states = sorted(run.state for run in self._tracker.statuses())
-        return self._tracker.is_at_rest() and states == scout.states_at(self._count)
+    def _may_skip(self, scout: "Scout", to: int | None = None) -> bool:
+        if sorted(run.state for run in self._tracker.statuses()) != scout.states_at(self._count):
+            return False
+        if self._tracker.is_at_rest():
+            return True
+        return to is not None and self._tracker.is_timing_a_trouble() and scout.has_lasting_trouble(self._count, to)
 
     def _shortcut(self) -> "Shortcut | None":
         from phaselog.live.skim.shortcut import Shortcut
@@ -126,7 +129,7 @@ class Skim:
     def _read_spans(self, scout: "Scout", spans: list["Span"]) -> Iterator[Piece]:
         for span in spans:
             while self._count < span.last:
-                if span.first - self._count > WORTH_SKIPPING and self._may_skip(scout):
+                if span.first - self._count > WORTH_SKIPPING and self._may_skip(scout, span.first):
                     yield from self._skip_to(scout.entry(self._walk, span.first - 1), span.first - 1)
                 if not (yield from self._read_on()):
                     return

@@ -43,6 +43,7 @@ class Scout:
         self._marks: list[Span] = []
         self._endings: dict[str, Span] = {}  # of each server's latest run
         self._wedges: list[Span] = []
+        self._troubles: list[Span] = []  # each up to where it became a wedge
         self._changes: dict[str, list[tuple[int, State]]] = {}  # for each server, from which entry on
         self._run_begins = 0
         self._ready_runs_begin: list[int] = []
@@ -82,6 +83,10 @@ class Scout:
             return []
         return [span for span in self.spans() if span.first <= max(costly).first]
 
+    def has_lasting_trouble(self, first: int, last: int) -> bool:
+        """Whether one went on from the first of these entries to the last."""
+        return any(each.first <= first and last <= each.last for each in self._troubles)
+
     def states_at(self, number: int) -> list[State]:
         """Those of its servers, once that entry had been read."""
         states = []
@@ -118,6 +123,8 @@ class Scout:
             self._marks += [self._around(event.since_line), self._around(line)]
             if event.kind == "wedged":
                 self._wedges.append(self._around(line))
+            if event.kind == "wedged" and not event.resolved:
+                self._troubles.append(Span(self._around(event.since_line).last, self._around(line).first))
         elif isinstance(event, StateEvent):
             self._marks.append(self._around(line))
             if event.state in ("failed", "stopped"):
