@@ -248,3 +248,7 @@ def test_the_sentences():
     building = ranks(0, 1, "compiling", "nvcc, 14 jobs") + ranks(1, 7, "collective")
     assert sentence(parent + building) == "TP0 is compiling (nvcc, 14 jobs); 7 ranks wait for it"
     assert sentence(parent) is None
+    twins = [
+        Process(pid=n, name="Worker", doing=doing, detail=None) for n, doing in ((7, "stopped"), (8, "collective"))
+    ]
+    assert sentence(twins) == "Worker (pid 7) is stopped; Worker (pid 8) waits for it"

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from phaselog.results import Process
 
@@ -25,6 +26,8 @@ def sentence(processes: list[Process]) -> str | None:
     """A process that only waits for the others, as their parent does, is left out."""
     ranks = [each for each in processes if _RANK.fullmatch(each.name)]
     notable = [each for each in processes if each.doing != "idle" or each.detail or each in ranks]
+    names = Counter(each.name for each in notable)
+    notable = [each if names[each.name] == 1 or each in ranks else _with_its_pid(each) for each in notable]
     groups = [group for doing in _VERBS if (group := [each for each in notable if each.doing == doing])]
     waiting = [each for each in notable if each.doing == "collective"]
     if groups and groups[0][0].doing != "idle":
@@ -39,6 +42,10 @@ def sentence(processes: list[Process]) -> str | None:
         verb = "waits" if len(waiting) == 1 else "wait"
         clauses.append(f"{_subject(waiting, ranks)} {verb} for other ranks{_in_brackets(waiting)}")
     return "; ".join(clauses) or None
+
+
+def _with_its_pid(process: Process) -> Process:
+    return replace(process, name=f"{process.name} (pid {process.pid})") if process.pid else process
 
 
 def _clause(group: list[Process], ranks: list[Process]) -> str:
