@@ -382,6 +382,39 @@ def test_a_new_error_among_routine_ones_is_the_cause_and_a_routine_one_only_just
         assert cause in timeline["runs"][0]["failure"]["message"]
 
 
+UNHEALTHY = "Health check failed. Server couldn't get a response from detokenizer for last 20 seconds."
+PASSES, FAILS = (f'INFO:     10.0.0.1:4000 - "GET /health HTTP/1.1" {status}' for status in ("200 OK", "503 No"))
+FLAP = [UNHEALTHY, *["filler"] * 8, PASSES]
+
+
+@pytest.mark.parametrize("wrapper", [kubectl, syslog, compose])
+@pytest.mark.parametrize("hidden_by", ["failed checks", "another server's checks", "a pause", "a day's pause"])
+def test_a_wedge_is_found_among_troubles_that_pass(wrapper, hidden_by):
+    def part(lines, first, name="llm-1"):
+        return [(seconds, f"{wrapper(line, seconds, name)}\n".encode()) for seconds, line in enumerate(lines, first)]
+
+    log = part(scene("sglang", "serving") + FLAP * 150, 0)
+    if hidden_by.endswith("pause"):
+        log += part([UNHEALTHY], len(log))
+        log += part(FLAP * 50, len(log) + (200 if hidden_by == "a pause" else 86400))
+    else:
+        log += part([*FLAP[:-1], FAILS] * 14 + FLAP * 50, len(log))
+    if hidden_by == "another server's checks" and wrapper is not kubectl:
+        log = sorted(log + part(scene("sglang", "serving") + [PASSES] * len(log), 0, "llm-2"), key=lambda each: each[0])
+    pieces = [(b"".join(line for _, line in log), None)]
+    timeline, events = read(pieces)
+    assert (timeline, events) == read(pieces, ORACLE)
+    assert [stall["kind"] for each in timeline["runs"] for stall in each["stalls"]] == ["wedged"]
+
+
+@pytest.mark.parametrize("wrapper", [kubectl, syslog, compose])
+def test_hours_of_troubles_that_pass_cost_few_decoded_lines(decoded, wrapper):
+    log = log_of(wrapper, {"llm": scene("sglang", "serving") + FLAP * 1800})
+    count, states = decoded(log, 3600)
+    assert states == ["serving"]
+    assert count < 10 * 4
+
+
 ROUTINE = ["WorkerProc hit an exception.", TRACEBACK[0], *TRACEBACK[-3:]]
 
 
@@ -398,8 +431,10 @@ def test_the_cause_is_the_same_wherever_a_block_ends_in_a_routine_error(gap, las
         assert read([(b"".join(log[:cut]), None), (b"".join(log[cut:]), None)]) == expected
 
 
-def test_routine_errors_at_a_blocks_end_are_not_decoded_when_no_death_follows(monkeypatch):
-    log = log_of(kubectl, {"llm": scene("vllm", "serving") + (ROUTINE + ["filler"] * 30) * 120}, step=0.01)
+@pytest.mark.parametrize("others", [{}, {"other": scene("vllm", "serving")}], ids=["alone", "beside another"])
+def test_routine_errors_at_a_blocks_end_are_not_decoded_when_no_death_follows(monkeypatch, others):
+    lines = scene("vllm", "serving") + (ROUTINE + ["filler"] * 30) * 120
+    log = log_of(compose, {**others, "llm": lines}, step=0.01)
     warm_up, block, coming = (b"".join(lines) for lines in (log[:2000], log[2000:3000], log[3000:]))
     tracker = LogTracker(Context(LIBRARY, "-", TODAY), read_in_full=0)
     tracker.feed(warm_up)

@@ -90,7 +90,7 @@ class FastPath:
         seam = self._lookahead.block_of(rest + coming[:_RECENT_BYTES])
         if (high := seam.lines_ahead(0, _LINES_OF_A_CAUSE)) == seam.end:
             return False
-        self._lookahead.begin(self._lookahead.block_of(seam.data[:high]))
+        self._lookahead.begin_after(self._lookout, seam.data[:high])
         return self._lookahead.next_needed(0, servers, high) == high
 
     def _horizon(self, position: int) -> int:

@@ -56,7 +56,7 @@ class Haystack:
         last = -1
         for text in texts or [""]:
             tries = _TRIES
-            for seen, start in enumerate(self._starts_back(text, max(low, last), high)):
+            for seen, start in enumerate(self.starts_back(text, max(low, last), high)):
                 if seen == _PATIENCE and pattern not in self._texts:
                     self._texts[pattern] = self.rarest_texts(pattern, start)
                     return self._last_of(server, pattern, self._texts[pattern], low, high)
@@ -99,7 +99,7 @@ class Haystack:
 
     def last_spoken(self, server: Server, low: int, high: int) -> tuple[int, Line] | None:
         """Its last line that is not empty."""
-        starts = zip(self._starts_back(server.name, low, high), range(_TRIES), strict=False)
+        starts = zip(self.starts_back(server.name, low, high), range(_TRIES), strict=False)
         return next(((start, line) for start, _ in starts for line in self.peek(server, start) if line.text), None)
 
     def peek(self, server: Server, start: int) -> list[Line]:
@@ -111,10 +111,10 @@ class Haystack:
         ]
 
     def _after_its_last_line(self, server: Server, low: int, high: int) -> int:
-        start = next(self._starts_back(server.name, low, high), None)
+        start = next(self.starts_back(server.name, low, high), None)
         return low if start is None else self.block.line_end(start)
 
-    def _starts_back(self, text: str, low: int, high: int) -> Iterator[int]:
+    def starts_back(self, text: str, low: int, high: int) -> Iterator[int]:
         """Where the lines that hold a text begin, from the last back."""
         while high > low and (position := self.block.rfind(text, low, high) if text else high - 1) >= 0:
             high = self.block.line_start(low, position)

@@ -12,8 +12,8 @@ from phaselog.lines.bars import BAR_SIGNS
 from phaselog.lines.block import Block, EarlyScan, Scanner
 from phaselog.lines.shapes import Kind
 from phaselog.lines.splitter import Splitter
+from phaselog.tracking.clearing import Clearing
 from phaselog.tracking.haystack import Haystack
-from phaselog.tracking.health import WEDGED_AFTER
 from phaselog.tracking.lifecycle import Stage
 from phaselog.tracking.needs import Need, Standing, need
 from phaselog.tracking.server import Server
@@ -23,7 +23,6 @@ _FIRST_WINDOW = 1 << 15
 _FEW_SERVERS = 8  # so many are told apart by name; of more, a line is read if any of them needs it
 _SELDOM_LINES = 400  # all lines are read of a server that has no more in a block, unless it serves
 _MAX_PLANS = 256
-_HOPS = 8
 _SURPRISES = 20
 
 
@@ -60,11 +59,11 @@ class Lookout:
         self._early: tuple[_Plan, EarlyScan] | None = None
         self._needs: dict[Standing, dict[Pattern, Need]] = {}
         self._lasts: dict[Standing, list[Pattern]] = {}
-        self._hop = 1 << 12  # about how many bytes the log writes while a trouble may last
-        self._clearers = [pattern for pattern in library.patterns if pattern.clears]
+        self._clearing = Clearing(library, self.haystack)
         self._rarer_texts: dict[Pattern, list[str]] = {}
         self._present: set[Pattern] = set()  # they were taken to be absent, and proved not to be
         self._absent: dict[str, list[Pattern]] = {}  # those of the last search
+        self._routine_errors: set[tuple[bytes, bytes]] = set()  # that it has gone past, by their servers and gists
         self.begin(Block(b"", {}))
 
     def block_of(self, data: bytes) -> Block:
@@ -80,6 +79,11 @@ class Lookout:
             self._lasting = used[0] if len(used) == 1 else None
         for plan in used:
             plan.found, plan.scanned = [], 0
+
+    def begin_after(self, other: "Lookout", data: bytes) -> None:
+        """Begin a few lines that follow another lookout's block. They are too few to tell who speaks seldom."""
+        self.begin(self.block_of(data))
+        self._is_seldom = dict(other._is_seldom)
 
     def begin_next(self, data: bytes, coming: bytes) -> None:
         """Begin a block, which may have been scanned already, and have the one after it scanned meanwhile."""
@@ -127,6 +131,8 @@ class Lookout:
         if plan.scanner is None:
             return low
         data, needs, kind_of = block.data, plan.needs, self.haystack.shapes.kind
+        self._routine_errors.clear()
+        routine, if_new = self._routine_errors, Need.UNLESS_ROUTINE  # this loop runs for each error of a long log
         cleared_until: dict[str, int] = {}  # for a text that stands for nothing but one server's trouble
         for end, needle in self._occurrences(plan, plan.scanner, low, high):
             if end < cleared_until.get(needle, 0):
@@ -142,7 +148,8 @@ class Lookout:
             kind = kind_of(raw, plain, plan.patterns[needle])
             for pattern in kind.patterns_in(plain) if kind.checks else kind.patterns:
                 for name, wanted in needs.get(pattern, ()):
-                    if name in plain and self._must_read(wanted, name, pattern, kind, start, servers):
+                    may_matter = name in plain and not (wanted is if_new and (name, kind.gist) in routine)
+                    if may_matter and self._must_read(wanted, name, pattern, kind, start, servers):
                         return start
                     if wanted is Need.UNLESS_CLEARED and len(plan.patterns[needle]) == len(needs[pattern]) == 1:
                         cleared_until[needle] = self._cleared_at.get((name, pattern.trouble), 0)
@@ -188,6 +195,8 @@ class Lookout:
             for server in servers:
                 if server.run and server.run.faults.routine.includes(kind.gist) and self._wrote(server, start, servers):
                     self.passed_routine = True
+                    if name == server.name.encode() and (name or len(servers) == 1):
+                        self._routine_errors.add((name, kind.gist))
                     return False
         elif wanted is Need.UNLESS_CLEARED:
             key = name, pattern.trouble
@@ -195,49 +204,13 @@ class Lookout:
                 writer = next((each for each in servers if self._wrote(each, start, servers)), None)
                 is_only_one = writer is not None and (name or len(servers) == 1)
                 self._cleared_at[key] = (
-                    self._clearing(writer, pattern, start, cleared) if writer and is_only_one else -1
+                    self._clearing.find(writer, pattern, start, cleared) if writer and is_only_one else -1
                 )
             return start > self._cleared_at[key]
         return True
 
     def _wrote(self, server: Server, start: int, servers: list[Server]) -> bool:
         return len(servers) == 1 or server.name.encode() in self.block.spelled_out(self.block.line(start))
-
-    def _clearing(self, server: Server, trouble: Pattern, start: int, cleared: int) -> int:
-        """Where a later line begins that clears the trouble before it can become a wedge, or -1."""
-        # The line that last cleared it has been decoded already, and it cannot have begun before that.
-        timed = cleared if cleared >= 0 and start - cleared < self._hop // 4 else start
-        if (began := self._time_at(server, timed, timed)) is None:
-            return -1
-        low = self.block.line_end(start)
-        for _ in range(_HOPS):
-            high = self.block.line_end(min(low + self._hop, self.block.end - 1))
-            found = self._any_clearing(server, trouble, low, high)
-            time = self._time_at(server, start, found if found >= 0 else high - 1)
-            if time is None or time < began:
-                break
-            is_in_time = time - began < WEDGED_AFTER - 1
-            if not is_in_time or time - began < WEDGED_AFTER * 0.75:
-                self._hop = min(self._hop * 5 // 4, self.block.end) if is_in_time else self._hop * 2 // 3 + 1
-            if is_in_time and found >= 0:
-                return found
-        return -1
-
-    def _any_clearing(self, server: Server, trouble: Pattern, low: int, high: int) -> int:
-        for pattern in [each for each in self._clearers if trouble.trouble in each.clears]:
-            if (found := self.haystack.last_matching(server, [pattern], low, high)) >= 0:
-                self._clearers.sort(key=lambda each: each is not pattern)  # it is the likeliest next time too
-                return found
-        return -1
-
-    def _time_at(self, server: Server, low: int, position: int) -> float | None:
-        """That of the line at `position`, or else of the last stamp before it."""
-        assert server.run
-        lines = self.haystack.peek(server, self.block.line_start(low, position))
-        if lines and (time := server.run.clock.time_of(lines[0])) is not None:
-            return time
-        stamped = self.haystack.last_stamped(server, low, self.block.line_end(position))
-        return server.run.clock.time_of(stamped[1]) if stamped else None
 
     def _plan(self, servers: list[Server], position: int) -> _Plan:
         number, are_few = self._splitter.number, 1 < len(servers) <= _FEW_SERVERS
