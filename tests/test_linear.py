@@ -19,6 +19,7 @@ from phaselog.library.literals import required_literals
 from phaselog.library.load import load
 from phaselog.library.schema import Api, Prefix, Rule
 from phaselog.masking import mask
+from phaselog.tracking.clearing import _with_any_times
 from phaselog.tracking.facts import parse_arguments
 
 MEGABYTE = 1 << 20
@@ -118,8 +119,8 @@ SEE_NO_LOG = (
     "sources/naming.py",
     "text.py",
 )
-# The one compiles the pattern files' expressions. The other puts its own together as it goes, so it is tested whole.
-TESTED_APART = ("library/expressions.py", "masking.py")
+# The first compiles the pattern files' expressions. The others put their own together, so they are tested whole.
+TESTED_APART = ("library/expressions.py", "masking.py", "tracking/clearing.py")
 METHODS = ("match", "fullmatch", "search", "findall", "finditer", "split", "sub", "subn")
 SOURCES = {str(path.relative_to(ROOT / "phaselog")): path.read_text() for path in (ROOT / "phaselog").rglob("*.py")}
 
@@ -168,3 +169,15 @@ def test_masking_and_the_splitting_of_arguments():
     pieces += ["\\'"]
     assert_linear("mask", mask, ["", "key token x://", "--api-key ", "token="], pieces, longest=100_000)
     assert_linear("parse_arguments", lambda text: parse_arguments(text + ","), [""], pieces, longest=100_000)
+
+
+def test_a_prefix_with_any_times_of_day():
+    prefix = "Dec 31 12:00:00 gpu1 python[7]: [2026-12-31 12:00:00.123] "
+    compiled = _with_any_times(prefix.encode())
+    assert compiled.match(prefix.replace("12:00:00", "13:01:02").encode())
+    heads = [prefix[:length] for length in range(len(prefix))]
+    assert_linear("matching", lambda line: compiled.match(line.encode()), heads, ["12:00:00 ", *FILLERS])
+    pieces = ["12:", "12:00:00 ", "12:00:00.1", *FILLERS]
+    assert_linear(
+        "building", lambda line: _with_any_times(line.encode()), ["", "12:00:00."], pieces, longest=MEGABYTE >> 4
+    )
