@@ -19,7 +19,7 @@ from phaselog.library.literals import required_literals
 from phaselog.library.load import load
 from phaselog.library.schema import Api, Prefix, Rule
 from phaselog.masking import mask
-from phaselog.tracking.clearing import _with_any_times
+from phaselog.tracking.clearing import _TIME_OF_DAY, _with_any_times
 from phaselog.tracking.facts import parse_arguments
 
 MEGABYTE = 1 << 20
@@ -176,8 +176,7 @@ def test_a_prefix_with_any_times_of_day():
     compiled = _with_any_times(prefix.encode())
     assert compiled.match(prefix.replace("12:00:00", "13:01:02").encode())
     heads = [prefix[:length] for length in range(len(prefix))]
-    assert_linear("matching", lambda line: compiled.match(line.encode()), heads, ["12:00:00 ", *FILLERS])
-    pieces = ["12:", "12:00:00 ", "12:00:00.1", *FILLERS]
-    assert_linear(
-        "building", lambda line: _with_any_times(line.encode()), ["", "12:00:00."], pieces, longest=MEGABYTE >> 4
-    )
+    assert_linear("matching", attempt_of(compiled, "match"), heads, ["12:00:00 ", *FILLERS])
+    heads, pieces = ["", "12:00:00."], ["12:", "12:00:00 ", "12:00:00.1", *FILLERS]
+    assert_linear("finding", attempt_of(_TIME_OF_DAY, "findall"), heads, pieces)
+    assert_linear("building", lambda line: _with_any_times(line.encode()), heads, pieces, longest=MEGABYTE >> 4)
